@@ -1,0 +1,1 @@
+"""Our solvers beside their peers, in one run and at checked accuracy."""

@@ -1,0 +1,98 @@
+"""`python -m benchmarks`: print a Markdown table, and write every figure as JSON."""
+
+import json
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import typer
+
+from benchmarks import peers as peer_solvers
+from benchmarks.cells import cells
+from benchmarks.measure import measure
+
+_INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
+_COLUMNS = (
+    "cell",
+    "ms",
+    "best peer",
+    "peer ms",
+    "speedup",
+    "reads",
+    "error",
+    "compile s",
+    "memory",
+    *_INTERFACES,
+    "path",
+)
+
+
+def _line(entries: Any) -> str:
+    return "| " + " | ".join(entries) + " |"
+
+
+def _entries(row: dict[str, Any]) -> Iterator[str]:
+    seconds, peer = row["seconds"], row.get("best_peer")
+    yield from (row["name"], f"{seconds * 1e3:.2f}")
+    if peer:
+        yield from (peer, f"{row['peers'][peer]['seconds'] * 1e3:.1f}", f"{row['speedup']:.1f}x")
+    else:
+        yield from "---"
+    yield from (f"{seconds / row['read_seconds']:.1f}", f"{row['error']:.0e}")
+    yield from (f"{row['compile_seconds']:.1f}", f"{row['peak_memory']:.2f}x")
+    for name in _INTERFACES:
+        yield f"{row['interfaces'][name] / seconds:.2f}x" if name in row["interfaces"] else "-"
+    unconverged = f", {1 - row['converged']:.1%} unconverged" if row["converged"] < 1 else ""
+    yield " ".join(row["paths"]) + unconverged
+
+
+def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
+    for group in dict.fromkeys(row["group"] for row in rows):
+        compared = [row for row in rows if row["group"] == group and "speedup" in row]
+        for label, dense in (("garnet, grid and ring", False), ("dense", True)):
+            if ratios := [
+                row["speedup"] for row in compared if (row["family"] == "dense") == dense
+            ]:
+                mean = statistics.geometric_mean(ratios)
+                yield f"{group}, {label}: geometric mean {mean:.1f}x, lowest {min(ratios):.1f}x"
+
+
+def main(
+    pattern: Annotated[
+        str, typer.Argument(help="Run the cells whose names match this regex.")
+    ] = "",
+    quick: Annotated[bool, typer.Option(help="Only four small cells.")] = False,
+    peers: Annotated[bool, typer.Option(help="Time the other solvers too.")] = True,
+    output: Annotated[Path, typer.Option(help="Where to write the JSON.")] = Path("benchmark.json"),
+) -> None:
+    """Time `tab.solve` beside its peers. Interfaces are shown as multiples of the jitted solve."""
+    device = jax.devices()[0]
+    chosen = [
+        cell for cell in cells(device.platform == "cpu", quick) if re.search(pattern, cell.name)
+    ]
+    if not chosen:
+        raise typer.BadParameter(
+            f"no cell matches {pattern!r}; names look like main/grid/256x64x4/0.99"
+        )
+    report: dict[str, Any] = {
+        "device": device.device_kind,
+        "jax": jax.__version__,
+        "absent": peer_solvers.ABSENT,
+        "rows": [],
+    }
+    typer.echo(
+        f"{device.device_kind}, JAX {jax.__version__}; absent peers: {', '.join(report['absent']) or 'none'}\n"
+    )
+    typer.echo(_line(_COLUMNS) + "\n" + _line("---" for _ in _COLUMNS))
+    for cell in chosen:
+        report["rows"].append(measure(cell, peers))
+        typer.echo(_line(_entries(report["rows"][-1])))
+        output.write_text(json.dumps(report, indent=1))
+    typer.echo("\n" + "\n".join(_summary(report["rows"])))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,147 @@
+"""Other solvers, each called at its best. Each yields `(setting, seconds for the batch, values)`.
+
+Host solvers are timed on a sample of the batch, and their time is scaled up to all of it.
+"""
+
+import functools
+import importlib.util
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+import jaxrl_tab as tab
+from benchmarks.timing import compiled, median_seconds
+
+TOLERANCE = 1e-4
+"""Of the largest value."""
+
+Run = tuple[str, float, Any]
+_HIGHEST = lax.Precision.HIGHEST
+
+
+def _span_iteration(transitions: Array, rewards: Array, discount: Array) -> Array:
+    horizon = discount / (1 - discount)
+
+    def sweep(carry: Any) -> Any:
+        values, _, _, steps = carry
+        new = (rewards + discount * jnp.matmul(transitions, values, precision=_HIGHEST)).max(1)
+        high, low = (new - values).max(), (new - values).min()
+        estimate = new + horizon * (high + low) / 2
+        running = horizon * (high - low) / 2 > TOLERANCE * jnp.abs(estimate).max()
+        return new, estimate, running & (steps < 12 * horizon), steps + 1
+
+    start = rewards.max(1)
+    return lax.while_loop(lambda carry: carry[2], sweep, (start, start, True, 0))[1]
+
+
+def _jaxdp_iteration(transitions: Array, rewards: Array, discount: Array) -> Array:
+    """Takes `[A, next, S]` transitions and `[A, S]` rewards."""
+    import chex
+    import jaxdp
+
+    chex.disable_asserts()
+    actions, states = rewards.shape
+    mdp = jaxdp.mdp.MDP(
+        transition=transitions,
+        reward=jnp.broadcast_to(rewards[..., None], transitions.shape),
+        initial=jnp.full(states, 1 / states),
+        terminal=jnp.zeros(states),
+    )
+    planner = jaxdp.planning.PolicyIteration(gamma=discount)
+
+    def improvable(carry: Any) -> Array:
+        state, steps = carry
+        q_values = rewards + discount * jnp.einsum("ats,t->as", transitions, state.v_val)
+        gain = (q_values.max(0) - (state.policy * q_values).sum(0)).max()
+        margin = jnp.maximum(TOLERANCE * (1 - discount), 5e-7) * jnp.abs(state.v_val).max()
+        return (gain > margin) & (steps < 100)
+
+    with jax.default_matmul_precision("highest"):
+        start = planner.init(mdp, jax.nn.one_hot(rewards.argmax(0), actions, axis=0))
+        state, _ = lax.while_loop(
+            improvable, lambda x: (planner.update(mdp, x[0]), x[1] + 1), (start, 0)
+        )
+    return state.v_val
+
+
+@functools.cache
+def _vmapped(solver: Callable[..., Array]) -> Callable[..., Array]:
+    return jax.vmap(solver, (0, 0, None))
+
+
+def _time_jax(solver: Callable[..., Array], *arrays: Array) -> tuple[float, Any]:
+    program = compiled(_vmapped(solver), *arrays)
+    return median_seconds(lambda: program.call(*arrays))
+
+
+def value_iteration(mdps: tab.MDP, _: float) -> Iterator[Run]:
+    yield "vmapped VI", *_time_jax(_span_iteration, mdps.transitions, mdps.rewards, mdps.discount)
+
+
+def jaxdp(mdps: tab.MDP, _: float) -> Iterator[Run]:
+    arrays = (mdps.transitions.transpose(0, 2, 3, 1), mdps.rewards.mT, mdps.discount)
+    yield "jaxdp PI", *_time_jax(_jaxdp_iteration, *jax.block_until_ready(arrays))
+
+
+def _time_host(solver: Callable[[np.ndarray, np.ndarray], Any], mdps: tab.MDP) -> tuple[float, Any]:
+    count = min(len(mdps.rewards), max(4, 2048 // mdps.num_states))
+    tables = np.asarray(mdps.transitions[:count], np.float64)
+    tables /= tables.sum(-1, keepdims=True)
+    rewards = np.asarray(mdps.rewards[:count], np.float64)
+    solver(tables[0], rewards[0])  # Numba compiles here.
+    seconds, values = median_seconds(lambda: np.array(list(map(solver, tables, rewards))))
+    return seconds * len(mdps.rewards) / count, values
+
+
+def quantecon(mdps: tab.MDP, allowed_error: float) -> Iterator[Run]:
+    from quantecon.markov import DiscreteDP
+
+    discount = float(mdps.discount)
+
+    def solve(method: str, transitions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        model = DiscreteDP(rewards, transitions, discount)
+        limit = 100 if method == "pi" else 100_000  # Its policy iteration can cycle on ties.
+        return model.solve(method, epsilon=2 * allowed_error, max_iter=limit).v
+
+    for method in ("pi", "mpi"):
+        yield f"QuantEcon {method.upper()}", *_time_host(functools.partial(solve, method), mdps)
+
+
+def mdpsolver(mdps: tab.MDP, allowed_error: float) -> Iterator[Run]:
+    """It takes lists of nonzeros, so making and loading them is timed too."""
+    import mdpsolver
+
+    discount = float(mdps.discount)
+
+    def solve(algorithm: str, parallel: bool, transitions: np.ndarray, rewards: np.ndarray) -> Any:
+        states, actions = rewards.shape
+        found = np.flatnonzero(transitions != 0)
+        ends = np.searchsorted(found, np.arange(states * actions + 1) * states).tolist()
+
+        def nested(entries: list[Any]) -> list[Any]:
+            rows = [entries[i:j] for i, j in itertools.pairwise(ends)]
+            return [rows[i : i + actions] for i in range(0, len(rows), actions)]
+
+        model = mdpsolver.model()
+        model.mdp(
+            discount=discount,
+            rewards=rewards.tolist(),
+            tranMatProbs=nested(transitions.ravel()[found].tolist()),
+            tranMatColumns=nested((found % states).tolist()),
+        )
+        model.solve(algorithm=algorithm, tolerance=allowed_error, parallel=parallel)
+        return model.getValueVector()
+
+    for algorithm, parallel in itertools.product(("mpi", "vi"), (False, True)):
+        setting = f"mdpsolver {algorithm.upper()}" + " parallel" * parallel
+        yield setting, *_time_host(functools.partial(solve, algorithm, parallel), mdps)
+
+
+_OPTIONAL = (jaxdp, quantecon, mdpsolver)
+ABSENT = [peer.__name__ for peer in _OPTIONAL if importlib.util.find_spec(peer.__name__) is None]
+INSTALLED = [value_iteration, *(peer for peer in _OPTIONAL if peer.__name__ not in ABSENT)]

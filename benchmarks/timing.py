@@ -1,0 +1,50 @@
+"""Clocks, and compiled programs that are reused between cells of one shape."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+_SECONDS_PER_TIMING = 0.4
+_MOST_REPEATS = 15
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return time.perf_counter() - start, result
+
+
+def median_seconds(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The median after a warm-up. A compiled call that takes over a second is its own warm-up."""
+    first, result = timed(call)
+    if first > 1:
+        return first, result
+    repeats = min(_MOST_REPEATS, max(3, int(_SECONDS_PER_TIMING / first)))
+    return statistics.median(timed(call)[0] for _ in range(repeats)), result
+
+
+class Program(NamedTuple):
+    call: Any
+    compile_seconds: float
+
+    @property
+    def peak_memory(self) -> float:
+        """The compiler's peak, as a multiple of the inputs and outputs."""
+        usage = self.call.memory_analysis()
+        resident = usage.argument_size_in_bytes + usage.output_size_in_bytes
+        return 1 + usage.temp_size_in_bytes / resident
+
+
+_programs: dict[Any, Program] = {}
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Program:
+    """`function` traced, lowered and compiled for the shapes of the arguments."""
+    key = (function, *(x.shape for x in jax.tree.leaves(arguments)))
+    if key not in _programs:
+        seconds, call = timed(lambda: jax.jit(function).lower(*arguments).compile())
+        _programs[key] = Program(call, seconds)
+    return _programs[key]

@@ -1,0 +1,1 @@
+"""Machinery that knows nothing about any one kind of model."""

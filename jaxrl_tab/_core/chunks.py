@@ -1,0 +1,131 @@
+"""Work through a batch in chunks that fit a cache or a memory budget."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+State = TypeVar("State")
+
+_CHUNK_AXIS = "jaxrl_tab_chunk"
+_CPU_CACHE_BYTES = 2**19
+_SMALL_DEVICE_BYTES = 2**25
+
+
+def total_bytes(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def scratch_budget(platform: str, resident: Any) -> int:
+    """Bytes for one chunk: a CPU's cache, or a share of the `resident` arrays on an accelerator."""
+    if platform == "cpu":
+        return _CPU_CACHE_BYTES
+    return max(_SMALL_DEVICE_BYTES, total_bytes(resident) * 2 // 3)
+
+
+def each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Map a function of one problem over a chunk, in which leaves of length 1 are shared."""
+
+    def mapped(*arguments: Any) -> Any:
+        size = max(len(x) for x in jax.tree.leaves(arguments))
+        in_axes = jax.tree.map(lambda x: None if len(x) == 1 else 0, arguments)
+        arguments = jax.tree.map(lambda x: x[0] if len(x) == 1 else x, arguments)
+        return jax.vmap(function, in_axes, axis_size=size, axis_name=_CHUNK_AXIS)(*arguments)
+
+    return mapped
+
+
+def chunk_max(number: Array) -> Array:
+    """Under `each`, the maximum over the chunk. It is unbatched, so branches on it are real."""
+    return lax.pmax(jnp.max(number).astype(jnp.int32), _CHUNK_AXIS)
+
+
+def anywhere(flag: Array) -> Array:
+    """Under `each`, whether the flag holds for any problem of the chunk."""
+    return chunk_max(flag) > 0
+
+
+class Chunker(NamedTuple):
+    """Applies functions to the unfinished problems of a batch.
+
+    Inputs start with the batch axes, of size 1 where shared. States start with one flat axis.
+    """
+
+    batch: tuple[int, ...]
+    budget: int
+
+    def flatten(self, array: Array) -> Array:
+        """The distinct entries of an input, along one axis."""
+        return array.reshape(-1, *array.shape[len(self.batch) :])
+
+    def positions(self, array: Array) -> Array:
+        """An input that stands in for `array`: where each problem's entry is in `flatten(array)`."""
+        shape = array.shape[: len(self.batch)]
+        return jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)
+
+    def update(
+        self,
+        function: Callable[[Any, State], State],
+        inputs: Any,
+        state: State,
+        pending: Array | None,
+        scratch: int,
+        multiple: int = 1,
+    ) -> State:
+        """Replace each pending problem's state by `function(inputs, state)`, a chunk at a time.
+
+        `function` needs `scratch` bytes for each problem. `pending=None` means every problem.
+        Unless one chunk holds the batch, its size is a multiple of `multiple`.
+        """
+        count = math.prod(self.batch)
+        flat = jax.tree.map(self.flatten, inputs)
+        aligned = all(len(x) in (1, count) for x in jax.tree.leaves(flat))
+        if aligned and (count <= multiple or count * scratch <= self.budget):
+            if pending is None:
+                return function(flat, state)
+            return lax.cond(
+                pending.any(), lambda: _where(pending, function(flat, state), state), lambda: state
+            )
+
+        copied = sum(total_bytes(x) // len(x) for x in jax.tree.leaves(flat) if len(x) > 1)
+        chunks = -(-count // max(1, self.budget // (scratch + copied)))
+        size = min(count, -(-count // (chunks * multiple)) * multiple)
+        chunks = -(-count // size)
+
+        def update_chunk(order: Array, state: State) -> State:
+            own = jax.tree.map(lambda x: _take(x, order), state)
+            chunk = jax.tree.map(lambda x: self._select(x, order), inputs)
+            # Without the barrier, each reader of the chunk gathers its own copy.
+            new = function(lax.optimization_barrier(chunk), own)
+            return jax.tree.map(lambda x, y: x.at[order].set(y, mode="drop"), state, new)
+
+        def update_pending() -> State:
+            assert pending is not None
+            (order,) = jnp.nonzero(pending, size=chunks * size, fill_value=count)
+            rows = order.astype(jnp.int32).reshape(chunks, size)
+            needed = -(-pending.sum() // size)
+            return lax.fori_loop(0, needed, lambda i, x: update_chunk(rows[i], x), state)
+
+        if pending is None:
+            offsets = jnp.arange(size, dtype=jnp.int32)
+            return lax.fori_loop(0, chunks, lambda i, x: update_chunk(i * size + offsets, x), state)
+        return lax.cond(pending.any(), update_pending, lambda: state)
+
+    def _select(self, array: Array, order: Array) -> Array:
+        flat = self.flatten(array)
+        if len(flat) == 1:
+            return flat
+        if len(flat) < math.prod(self.batch):
+            order = _take(jnp.broadcast_to(self.positions(array), self.batch).ravel(), order)
+        return _take(flat, order)
+
+
+def _take(array: Array, order: Array) -> Array:
+    return array.at[order].get(mode="clip", wrap_negative_indices=False)
+
+
+def _where(pending: Array, new: State, old: State) -> State:
+    return jax.tree.map(lambda x, y: jax.vmap(jnp.where)(pending, x, y), new, old)

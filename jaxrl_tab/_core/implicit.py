@@ -1,0 +1,33 @@
+"""Pieces of custom derivative rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+
+def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
+    """The tangent of `function(primal)`, with no work for leaves whose tangent is symbolic zero."""
+    leaves, structure = jax.tree.flatten(primal)
+    tangents = structure.flatten_up_to(tangent)
+    moving = [i for i, x in enumerate(tangents) if not _is_zero(x)]
+
+    def of_moving(*arrays: Any) -> Any:
+        replaced = dict(zip(moving, arrays, strict=True))
+        return function(structure.unflatten(replaced.get(i, x) for i, x in enumerate(leaves)))
+
+    return jax.jvp(of_moving, [leaves[i] for i in moving], [tangents[i] for i in moving])[1]
+
+
+def zero_tangent(array: jax.Array) -> Any:
+    """The tangent of a result that has no derivative."""
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return jnp.zeros_like(array)
+    return np.zeros(array.shape, jax.dtypes.float0)
+
+
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0

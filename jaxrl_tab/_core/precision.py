@@ -1,0 +1,49 @@
+"""Floating-point types, and products that keep their full precision on every device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+
+def contract(subscripts: str, *operands: ArrayLike) -> Array:
+    """`einsum` at full precision. The default is TF32 on GPUs and bfloat16 on TPUs."""
+    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
+def fused_sums(terms: Sequence[Array], axis: int) -> Sequence[Array]:
+    """Several sums in one pass. For a lone `sum`, a CPU would first store all of its terms."""
+    zeros = tuple(jnp.zeros((), x.dtype) for x in terms)
+    return jax.lax.reduce(tuple(terms), zeros, lambda x, y: tuple(map(jax.lax.add, x, y)), [axis])
+
+
+def roundoff(dtype: DTypeLike) -> float:
+    """The largest relative error of one rounding."""
+    return float(jnp.finfo(dtype).eps) / 2
+
+
+def relative_tolerance(dtype: DTypeLike) -> float:
+    """The default accuracy of an answer, as a fraction of its largest entry."""
+    return 1e-9 if dtype == jnp.float64 else 1e-4
+
+
+def working_dtype(*arrays: Any) -> np.dtype:
+    """The widest floating type among the arrays: at least float32, and JAX's default if none."""
+    floating = [x for x in arrays if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+    return jnp.promote_types(jnp.result_type(float, *floating), jnp.float32)
+
+
+def requested_dtype(dtype: DTypeLike | None) -> np.dtype:
+    """Resolve a `dtype=` argument, refusing one that JAX would silently narrow."""
+    if dtype is None:
+        return jnp.result_type(float)
+    wanted = np.dtype(dtype)
+    if wanted not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {wanted}")
+    if jax.dtypes.canonicalize_dtype(wanted) != wanted:
+        raise ValueError('float64 needs jax.config.update("jax_enable_x64", True) first')
+    return wanted

@@ -1,0 +1,159 @@
+"""Ways to apply (I - γP)⁻¹, or its transpose, for a Markov chain P.
+
+Rows of P sum to 1, or to 0 where the chain ends.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.precision import contract
+
+NEGLIGIBLE_WEIGHT = 3e-4
+"""Doubling stops when γ^(2^k) falls below this. The next residual picks up what is left."""
+
+
+def multiply(matrix: Array, vector: Array, transposed: bool) -> Array:
+    return contract("st,s->t" if transposed else "st,t->s", matrix, vector)
+
+
+def multiply_sparse(
+    successors: Array, probabilities: Array, vector: Array, transposed: bool
+) -> Array:
+    """`multiply` for a chain held as `[K, S]` successors and their probabilities."""
+    if transposed:
+        target = jnp.zeros_like(vector).at[successors]
+        flows = probabilities * vector[None]
+        return target.add(flows, mode="promise_in_bounds", wrap_negative_indices=False)
+    return (probabilities * look_up(vector, successors)).sum(0)
+
+
+def look_up(array: Array, index: Any) -> Array:
+    """`array[index]`, without range checks."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def norm(vector: Array, transposed: bool) -> Array:
+    """The norm, over the first axis, in which P or its transpose never expands."""
+    return jnp.abs(vector).sum(0) if transposed else jnp.abs(vector).max(0)
+
+
+def by_sweeps(
+    apply: Callable[[Array], Array], vector: Array, stride: int, *, up_to_constant: bool
+) -> Array:
+    """Sum three strides of the series Σₖ applyᵏ(vector), and extrapolate to its limit.
+
+    The sweeps damp the fast modes. Reduced-rank extrapolation, the mix of the partial sums whose
+    next change is least, then removes the two slow modes that matter most.
+    """
+
+    def one_stride(total: Array, _: None) -> tuple[Array, Array]:
+        total = lax.fori_loop(0, stride, lambda _, x: vector + apply(x), total)
+        return total, total
+
+    first, second, third = lax.scan(one_stride, vector, length=3)[1]
+    changes = jnp.stack([first - vector, second - first, third - second])
+    changes /= jnp.abs(changes).max() + jnp.finfo(vector.dtype).tiny
+    if up_to_constant:
+        changes -= changes.mean(1, keepdims=True)
+    older, newer, last = changes[1] - changes[0], changes[2] - changes[1], changes[2]
+    products = [older * older, older * newer, newer * newer, older * last, newer * last]
+    oo, on, nn, ol, nl = jnp.stack(products).sum(1)
+    # The ridge keeps the weights tame when one mode, or only rounding noise, is left.
+    ridge = 1e-5 * (oo + nn) + 1e-10
+    oo, nn = oo + ridge, nn + ridge
+    determinant = oo * nn - on * on
+    back_two, back_one = (nn * ol - on * nl) / determinant, (oo * nl - on * ol) / determinant
+    return third - back_one * (third - second) - back_two * (second - first)
+
+
+def by_jumps(
+    successors: Array, weights: Array, discount: Array, vector: Array, transposed: bool
+) -> Array:
+    """Apply Πₖ (I + (γP)^(2^k)) for a deterministic chain, whose powers stay deterministic."""
+
+    def double(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        total, successors, weights, reach = carry
+        total += multiply_sparse(successors[None], weights[None], total, transposed)
+        weights *= look_up(weights, successors)
+        return total, look_up(successors, successors), weights, reach * reach
+
+    start = (vector, successors, weights, discount)
+    return lax.while_loop(lambda carry: anywhere(carry[3] > NEGLIGIBLE_WEIGHT**2), double, start)[0]
+
+
+def by_successors(
+    successors: Array,
+    probabilities: Array,
+    discount: Array,
+    vector: Array,
+    stride: int,
+    *,
+    transposed: bool = False,
+    up_to_constant: bool = False,
+) -> Array:
+    """Approximately, for a chain held as `[K, S]` arrays."""
+    weights = discount * probabilities
+    if len(successors) == 1:
+        return by_jumps(successors[0], weights[0], discount, vector, transposed)
+    apply = functools.partial(multiply_sparse, successors, weights, transposed=transposed)
+    return by_sweeps(apply, vector, stride, up_to_constant=up_to_constant)
+
+
+def by_squaring(matrix: Array, discount: Array, vector: Array, transposed: bool) -> Array:
+    """Apply Πₖ (I + (γP)^(2^k)), squaring in bfloat16 on an accelerator's matrix units.
+
+    Each power is rescaled to be stochastic, so rounding cannot compound into growth or decay.
+    """
+    ended = matrix.sum(1) == 0
+    # An absorbing state, unlike an ended one, counts its entry 1 / (1 - γ) times.
+    once = jnp.where(ended, 1 - discount, 1)
+    absorbing = jnp.where(jnp.diag(ended), 1, matrix).astype(jnp.bfloat16)
+
+    def double(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        total, power, weight = carry
+        wide = power.astype(total.dtype)
+        scale = 1 / wide.sum(1)
+        if transposed:
+            total += weight * (wide * (scale * total)[:, None]).sum(0)
+        else:
+            total += weight * scale * (wide * total[None]).sum(1)
+        power = (wide * scale[:, None]).astype(jnp.bfloat16)
+        return total, jnp.matmul(power, power), weight * weight
+
+    start = (vector if transposed else vector * once, absorbing, discount)
+    total = lax.while_loop(lambda carry: anywhere(carry[2] > NEGLIGIBLE_WEIGHT), double, start)[0]
+    return total * once if transposed else total
+
+
+def by_factoring(matrix: Array, discount: Array, vector: Array, transposed: bool) -> Array:
+    """Solve by LU decomposition."""
+    system = jnp.eye(len(matrix), dtype=matrix.dtype) - discount * matrix
+    return jnp.linalg.solve(system.T if transposed else system, vector)
+
+
+def by_elimination(matrices: Array, discount: Array, vectors: Array) -> Array:
+    """Solve for `[S, S, N]` chains and `[S, D, N]` vectors, with the N problems in SIMD lanes.
+
+    I - γP is diagonally dominant, so Gauss-Jordan elimination needs no pivoting.
+    """
+    states, _, lanes = vectors.shape
+    identity = jnp.eye(states, dtype=vectors.dtype)[..., None]
+    system = jnp.broadcast_to(identity - discount * matrices, (states, states, lanes))
+    tableau = jnp.concatenate([system, vectors], 1)
+
+    def pivot(tableau: Array, k: Any) -> tuple[Array, Array]:
+        k = jnp.minimum(k, states - 1).astype(jnp.uint32)
+        return tableau[k] / tableau[k, k], (tableau[:, k] - identity[k])[:, None]
+
+    # Carrying the next pivot's row and column lets the tableau be updated in place.
+    def eliminate(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        tableau, row, column = carry
+        tableau -= column * row
+        return tableau, *pivot(tableau, k + 1)
+
+    return lax.fori_loop(0, states, eliminate, (tableau, *pivot(tableau, 0)))[0][:, states:]

@@ -1,0 +1,31 @@
+"""Check arrays against named axes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxrl_tab._core.status import InvalidModelError
+
+Shape = tuple[int, ...]
+
+
+def check_shapes(arrays: Mapping[str, tuple[Shape, str]]) -> Shape:
+    """Return the batch shape of `{name: (shape, axis letters)}`, where equal letters must agree."""
+    sizes: dict[str, int] = {}
+    batches = {}
+    for name, (shape, letters) in arrays.items():
+        known = [f"{letter}={sizes[letter]}" if letter in sizes else letter for letter in letters]
+        split = len(shape) - len(letters)
+        pairs = zip(letters, shape[split:], strict=True)
+        if split < 0 or any(sizes.setdefault(letter, size) != size for letter, size in pairs):
+            raise InvalidModelError(
+                f"{name} must have shape [..., {', '.join(known)}], not {list(shape)}"
+            )
+        if 0 in shape[split:]:
+            raise InvalidModelError(f"{name} has an empty axis: its shape is {list(shape)}")
+        batches[name] = shape[:split]
+    try:
+        return np.broadcast_shapes(*batches.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {list(shape)}" for name, shape in batches.items() if shape)
+        raise InvalidModelError(f"the batch shapes do not broadcast: {listed}") from None

@@ -1,0 +1,34 @@
+"""How a solver ended, for each problem of a batch."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The codes in a result's `status` array."""
+
+    CONVERGED = 0
+    """The answer meets the tolerance."""
+    MAX_STEPS = 1
+    """The steps ran out. The error bound still holds."""
+    TIME_LIMIT = 2
+    """The time ran out. The error bound still holds."""
+    STALLED = 3
+    """Rounding keeps the bound above the tolerance. The error bound still holds."""
+    DIVERGED = 4
+    """The iterates overflowed."""
+    UNBOUNDED = 5
+    """The exact answer is infinite."""
+    INFEASIBLE = 6
+    """No answer satisfies the constraints."""
+    IMPOSSIBLE_OBSERVATION = 7
+    """An observation has probability zero."""
+    INVALID = 8
+    """The input is not a valid problem, and its results are NaN."""
+
+
+class InvalidModelError(ValueError):
+    """A model, or an array given with it, breaks the rules of its type."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solver stopped short of its tolerance."""

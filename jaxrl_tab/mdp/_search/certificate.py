@@ -1,0 +1,115 @@
+"""The error bound and the status, from one backup of any values at all.
+
+With d = TV - V, the exact values lie in TV + γ/(1-γ)·[min d, max d] (MacQueen, 1966). A terminal
+state counts as one that returns to itself and earns (1-γ) times its value. The residual is taken as
+r + γ·Σp(V′-V) - (1-γ)V, whose rounding does not grow with the values, and is widened by a bound on
+that rounding before the extremes are taken.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core.precision import relative_tolerance, roundoff
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.mdp._search.problem import Estimate, Problem, best_action, over_actions
+from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.mass import is_unit
+
+STALL_FRACTION = 1e-3
+"""A bound that rounding holds above this fraction of the problem's scale is `STALLED`."""
+
+
+class Backup(NamedTuple):
+    """What one pass over the transitions finds out about values V, for each `[S, A]` row."""
+
+    drift: Array
+    """Σp(V′-V) with the row normalised."""
+    error: Array
+    """A bound on the rounding in `drift`, in units of the roundoff."""
+    count: Array
+    """At least the number of nonzeros."""
+    mass: Array
+    """Σp, or NaN if an entry is negative."""
+
+
+def backup_from_sums(drift: Array, spread: Array, count: Array, mass: Array) -> Backup:
+    """From Σp(V′-V) and Σp|V′-V| over the row as stored, added in any order."""
+    drift /= mass
+    count = count.astype(drift.dtype)
+    # The second term covers the sum in `mass`, and a GPU's division, which may be 2 ulp off.
+    return Backup(drift, (count + 1) * spread + (count + 3) * jnp.abs(drift), count, mass)
+
+
+class Direction(NamedTuple):
+    """What a method needs for its next step."""
+
+    policy: Array
+    residual: Array
+    mass: Array
+
+
+def certify(
+    problem: Problem, values: Array, backup: Backup, steps: Array, path: Path, tight: bool = True
+) -> tuple[Estimate, Direction]:
+    """Judge `values`. The status is `MAX_STEPS` while more steps could still help.
+
+    Where the backup's error is not `tight`, reaching its rounding floor settles nothing.
+    """
+    dtype = values.dtype
+    unit = 1.01 * roundoff(dtype)  # The margin covers products of two roundings.
+    discount, policy, live = problem.discount, problem.policy, problem.live
+    leak = (1 - discount) * values[:, None]
+    stopped = (1 - discount) * (problem.rewards - values[:, None])
+    advantage = jnp.where(live, problem.rewards + (discount * backup.drift - leak), stopped)
+
+    error = backup.error + 2 * jnp.abs(backup.drift) + 3 * jnp.abs(leak)
+    gross = problem.gross_rewards
+    if gross is not None:
+        error += (2 * backup.count + 6) * gross
+    own_roundings = 4 if policy is None else 8 + 2 * advantage.shape[1]
+    error = jnp.where(live, error, 0) + own_roundings * jnp.abs(advantage)
+    error = jnp.where(advantage > -jnp.inf, unit * error, 0)
+
+    residual = over_actions(policy, advantage)
+    upper = over_actions(policy, advantage + error)
+    lower = over_actions(policy, advantage - error)
+    chosen = best_action(advantage) if policy is None else policy
+    faulty = (live & ~is_unit(backup.mass)).any(1).astype(dtype)
+    # Rewards set the scale only if they can cancel before they reach the values.
+    cancels = gross is not None or policy is not None
+    earned = over_actions(chosen, jnp.abs(problem.rewards) if gross is None else gross)
+    extremes = [upper, -lower, residual, -residual, upper - lower, jnp.abs(values), faulty]
+    extremes += [values + residual, -(values + residual), earned if cancels else faulty]
+    high, low, top, bottom, width, size, fault, peak, trough, earning = jnp.stack(extremes).max(1)
+
+    horizon = discount / (1 - discount)
+    shift = horizon * (high / 2 - low / 2)
+    largest = jnp.maximum(jnp.abs(peak + shift), jnp.abs(shift - trough))
+    scale = jnp.maximum(largest, earning) if cancels else largest
+    bound = horizon * (high / 2 + low / 2) + width
+    bound += unit * (8 * jnp.abs(shift) + 2 * size + 2 * jnp.maximum(high, low) + largest)
+    underflow = (len(values) + 8) * jnp.finfo(dtype).tiny / (1 - discount)
+    bound = bound * (1 + 16 * unit) + jnp.where(scale + size > 0, underflow, 0)
+
+    # Storing the values moves each residual by up to 2u|V|, and the last step was as noisy as this.
+    at_floor = (top / 2 + bottom / 2 <= 2 * unit * size + width / 2) & tight
+    if problem.tol is None:
+        met = bound <= relative_tolerance(dtype) * (largest - bound)
+        met |= at_floor & (bound <= STALL_FRACTION * scale)
+    else:
+        met = bound <= problem.tol
+    status = jnp.select(
+        [fault > 0, ~jnp.isfinite(bound), met, at_floor],
+        [Status.INVALID.value, Status.DIVERGED.value, Status.CONVERGED.value, Status.STALLED.value],
+        Status.MAX_STEPS.value,
+    )
+    estimate = Estimate(
+        q_values=jnp.where(live, values[:, None] + advantage + shift, problem.rewards),
+        error_bound=jnp.where(jnp.isfinite(bound), bound, jnp.inf),
+        steps=steps,
+        status=status.astype(jnp.int8),
+        path=jnp.full(status.shape, path.value, jnp.int8),
+    )
+    return estimate, Direction(chosen, residual, backup.mass)

@@ -1,0 +1,101 @@
+"""The form in which every search receives a problem and hands back its answer.
+
+Axes are counted from the front, so the same code serves arrays with a last axis of problems.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.mdp.solution import Path
+
+
+class Problem(NamedTuple):
+    """One MDP, with what is asked of it."""
+
+    transitions: Array
+    rewards: Array
+    """`[S, A]`: -inf for an illegal action, and the terminal value in a terminal state."""
+    discount: Array
+    terminal: Array
+    policy: Array | None
+    """The actions or normalised probabilities to evaluate, or None to optimise."""
+    gross_rewards: Array | None
+    """Where `rewards` was averaged over successors, the same average of absolute values."""
+    start: Array | None
+    tol: Array | None
+    max_steps: Array
+
+    @property
+    def live(self) -> Array:
+        """`[S, A]`: the rows of `transitions` that count. The others may hold anything."""
+        return (self.rewards > -jnp.inf) & ~self.terminal[:, None]
+
+
+class Estimate(NamedTuple):
+    """The best answer so far."""
+
+    q_values: Array
+    error_bound: Array
+    steps: Array
+    status: Array
+    path: Array
+
+
+def blank_estimate(batch: tuple[int, ...], rewards: Array) -> Estimate:
+    """What stands in before any search has run."""
+    return Estimate(
+        q_values=jnp.full(batch + rewards.shape[-2:], jnp.nan, rewards.dtype),
+        error_bound=jnp.full(batch, jnp.inf, rewards.dtype),
+        steps=jnp.zeros(batch, jnp.int32),
+        status=jnp.full(batch, Status.MAX_STEPS.value, jnp.int8),
+        path=jnp.full(batch, Path.NEWTON.value, jnp.int8),
+    )
+
+
+def best_action(q_values: Array) -> Array:
+    """The first maximum over actions. Two plain reductions are faster than `argmax`."""
+    beaten = q_values < q_values.max(1, keepdims=True)
+    index = lax.broadcasted_iota(jnp.int32, q_values.shape, 1)
+    return jnp.where(beaten, q_values.shape[1], index).min(1)
+
+
+def as_probabilities(policy: Array, like: Array) -> Array:
+    """A policy as an array shaped and typed `like` the `[S, A]` rewards."""
+    if jnp.issubdtype(policy.dtype, jnp.floating):
+        return policy
+    return (policy[:, None] == lax.broadcasted_iota(policy.dtype, like.shape, 1)).astype(like.dtype)
+
+
+def over_actions(policy: Array | None, table: Array) -> Array:
+    """Reduce an `[S, A]` table by the policy's choice, or by the maximum if there is none."""
+    if policy is None:
+        return table.max(1)
+    weights = as_probabilities(policy, table)
+    return jnp.where(weights > 0, weights * table, 0).sum(1)
+
+
+def starting_values(problem: Problem, guess: Array | None) -> Array:
+    """Centred values to start from: the first usable of `guess`, the user's, and one backup of 0."""
+    immediate = over_actions(problem.policy, problem.rewards)
+    values = immediate
+    for better in (problem.start, guess):
+        if better is not None:
+            values = jnp.where(jnp.isfinite(better).all(0), better, values)
+    return centred(jnp.where(problem.terminal, immediate, values))
+
+
+def centred(values: Array) -> Array:
+    """A constant offset changes neither the policy nor the bounds, and would cost digits."""
+    return values - (values.max(0) / 2 + values.min(0) / 2)[None]
+
+
+def relative_residual(residual: Array, terminal: Array) -> Array:
+    """The residual less a constant, chosen so that terminal states need no correction."""
+    return jnp.where(
+        terminal.any(0)[None],
+        residual - jnp.where(terminal, residual, -jnp.inf).max(0)[None],
+        centred(residual),
+    )

@@ -1,0 +1,67 @@
+"""Modified policy iteration on the nonzeros of a dense table."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core import resolvent
+from jaxrl_tab._core.compress import compress
+from jaxrl_tab.mdp._search.certificate import Backup, Direction, backup_from_sums
+from jaxrl_tab.mdp._search.descent import descend
+from jaxrl_tab.mdp._search.problem import Estimate, Problem
+from jaxrl_tab.mdp.solution import Path
+
+
+def sweep_successors(
+    tables: Array, problem: Problem, pattern: Array, earlier: Estimate, *, stride: int, budget: int
+) -> Estimate:
+    """Take up to `budget` steps of three strides of sweeps, if the rows are sparse enough.
+
+    `problem.transitions` is a position in `tables`, so that only the nonzeros are ever copied.
+    """
+    states, actions = problem.rewards.shape
+    state, action = jnp.indices((states, actions), jnp.int32)
+    rows = compress(
+        pattern,
+        problem.live,
+        lambda column: resolvent.look_up(tables, (problem.transitions, state, action, column)),
+        states,
+        tables.dtype,
+    )
+    mass = jnp.where(rows.entries < 0, jnp.nan, rows.entries).sum(0)
+
+    def back_up(values: Array) -> Backup:
+        def sums(successors: Array, probabilities: Array) -> tuple[Array, Array]:
+            moves = probabilities * (resolvent.look_up(values, successors) - values[None, :, None])
+            return moves.sum(0), jnp.abs(moves).sum(0)
+
+        return backup_from_sums(*rows.with_width(sums), rows.count, mass)
+
+    def correct(direction: Direction, _: Array) -> Array:
+        def solve(successors: Array, probabilities: Array) -> Array:
+            probabilities = jnp.where(problem.live[None], probabilities / mass[None], 0)
+            chain = _chain(successors, probabilities, direction.policy)
+            return resolvent.by_successors(
+                *chain, problem.discount, direction.residual, stride, up_to_constant=True
+            )
+
+        return rows.with_width(solve)
+
+    estimate = descend(
+        problem,
+        earlier,
+        back_up,
+        correct,
+        path=Path.SPARSE_SWEEPS,
+        patience=lambda rounds, _: rows.fits & (rounds < budget),
+    )
+    return Estimate(*(jnp.where(rows.fits, *pair) for pair in zip(estimate, earlier, strict=True)))
+
+
+def _chain(successors: Array, probabilities: Array, policy: Array) -> tuple[Array, Array]:
+    """From `[K, S, A]` arrays, the `[K′, S]` successors and probabilities under a policy."""
+    states = len(policy)
+    if jnp.issubdtype(policy.dtype, jnp.integer):
+        chosen = (slice(None), jnp.arange(states, dtype=policy.dtype), policy)
+        return resolvent.look_up(successors, chosen), resolvent.look_up(probabilities, chosen)
+    mixed = probabilities * policy[None]
+    return successors.mT.reshape(-1, states), mixed.mT.reshape(-1, states)

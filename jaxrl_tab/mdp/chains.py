@@ -1,0 +1,88 @@
+"""The Markov chain that a policy induces, and discounted sums along it.
+
+A policy is `[..., S]` integer actions or `[..., S, A]` probabilities. The sums are solved to 1e-4
+of their size (1e-9 in float64) or to the rounding floor, and are NaN if that fails.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl_tab._core.precision import contract
+from jaxrl_tab.mdp._dynamics import action_weights, continuation, resolve
+from jaxrl_tab.mdp._frontend import Algorithm, finished, policy_argument, run
+from jaxrl_tab.mdp._search.problem import as_probabilities
+from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.validation import Prepared, finite
+
+
+def transition_matrix(mdp: MDP, policy: ArrayLike) -> Array:
+    """P(s′|s) = Σₐ π(a|s)·P(s′|s,a), as `[..., S, S]`. A terminal state returns to itself.
+
+    Example:
+        >>> print(tab.mdp.transition_matrix(tab.problems.forest(discount=0.9), [0, 0, 1]))
+        [[0.1 0.9 0. ]
+         [0.1 0.  0.9]
+         [1.  0.  0. ]]
+    """
+    return run(Algorithm(_transition_matrix), mdp, policy=policy_argument(policy))
+
+
+def occupancy(mdp: MDP, policy: ArrayLike) -> Array:
+    """d(s,a) = Σₜ γᵗ·Pr(sₜ = s, aₜ = a) from the initial distribution, as `[..., S, A]`.
+
+    It is the derivative of the start value in the rewards, and sums to 1/(1-γ) if no episode ends.
+    Terminal states take no action, and have occupancy 0.
+
+    Example:
+        >>> print(tab.mdp.occupancy(tab.problems.forest(discount=0.5), [0, 0, 0]).sum().round(3))
+        2.0
+    """
+    return run(Algorithm(_occupancy), mdp, policy=policy_argument(policy))
+
+
+def successor_features(mdp: MDP, policy: ArrayLike, features: ArrayLike) -> Array:
+    """ψ(s,a) = E[Σₜ γᵗ·φ(sₜ,aₜ) | s₀ = s, a₀ = a], from `[..., S, A, D]` to the same shape.
+
+    If the rewards are φ·w, then ψ·w is the policy's Q (Barreto et al., 2017). It is 0 for illegal
+    actions and terminal states.
+
+    Example:
+        >>> forest = tab.problems.forest(discount=0.5)
+        >>> print(tab.mdp.successor_features(forest, [0, 0, 0], jnp.ones((3, 2, 1)))[0].round(3))
+        [[2.]
+         [2.]]
+    """
+    arguments = {"policy": policy_argument(policy), "features": (features, "SAD")}
+    return run(Algorithm(_successor_features), mdp, **arguments)
+
+
+def _policy(model: Prepared) -> Array:
+    assert model.policy is not None
+    return model.policy
+
+
+def _transition_matrix(model: Prepared) -> tuple[Array, Array]:
+    matrix = contract(
+        "sa,sat->st", action_weights(model, _policy(model)), finite(model.transitions)
+    )
+    return finished(model, jnp.where(jnp.diag(model.terminal), 1, matrix))
+
+
+def _occupancy(model: Prepared) -> tuple[Array, Array]:
+    visits = resolve(model, _policy(model), model.initial, transposed=True)
+    flows = visits[:, None] * as_probabilities(_policy(model), model.rewards)
+    return finished(model, jnp.where(model.live, flows, 0))
+
+
+def _successor_features(model: Prepared, features: Array) -> tuple[Array, Array]:
+    weights = as_probabilities(_policy(model), model.rewards)
+
+    def accumulate(feature: Array) -> Array:
+        feature = jnp.where(model.live, feature, 0)
+        return feature + continuation(
+            model, resolve(model, _policy(model), (weights * feature).sum(1))
+        )
+
+    return finished(model, jax.vmap(accumulate, in_axes=2, out_axes=2)(features))

@@ -1,0 +1,68 @@
+"""What the MDP solvers return."""
+
+import dataclasses
+import enum
+
+from jax import Array
+
+from jaxrl_tab._core.pytree import STATIC, pytree
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.models.names import Names
+
+
+class Path(enum.IntEnum):
+    """The codes in a result's `path` array: the method that finished each problem."""
+
+    KERNEL = 0
+    """Inexact policy iteration in one Triton program for each problem."""
+    LANES = 1
+    """Policy iteration on tiny models, with the problems side by side in SIMD lanes."""
+    SPARSE_SWEEPS = 2
+    """Modified policy iteration on the few successors of each action."""
+    DENSE_SWEEPS = 3
+    """Value iteration, or modified policy iteration, on the full table."""
+    NEWTON = 4
+    """Policy iteration on the full table."""
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """The values of a policy. `...` stands for the batch axes.
+
+    Attributes:
+        values: `[..., S]` expected discounted return from each state.
+        q_values: `[..., S, A]` the same after each first action; -inf where it is illegal.
+        start_value: `[...]` the mean of `values` under the initial distribution.
+        error_bound: `[...]` no entry of `values` is further than this from the exact one.
+        steps: `[...]` the number of updates made.
+        status: `[...]` codes from `Status`.
+        path: `[...]` codes from `Path`.
+        names: The model's names.
+    """
+
+    values: Array
+    q_values: Array
+    start_value: Array
+    error_bound: Array
+    steps: Array
+    status: Array
+    path: Array
+    names: Names | None = dataclasses.field(default=None, metadata=STATIC)
+
+    @property
+    def converged(self) -> Array:
+        """`[...]` whether each status is `CONVERGED`."""
+        return self.status == Status.CONVERGED.value
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Solution(Evaluation):
+    """The optimal values, with the fields of `Evaluation`, and a policy.
+
+    Attributes:
+        policy: `[..., S]` the first action with the largest `q_values`; -1 for an invalid model.
+    """
+
+    policy: Array

@@ -1,0 +1,1 @@
+"""The model types, and what makes one valid."""

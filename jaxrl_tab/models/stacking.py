@@ -1,0 +1,107 @@
+"""Put models of different sizes into one batch."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core.precision import working_dtype
+from jaxrl_tab._core.pytree import declared_axes
+from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.names import Names
+
+
+def pad(mdp: MDP, *, states: int | None = None, actions: int | None = None) -> MDP:
+    """Grow a model to more states or actions, keeping its values and start value.
+
+    New states are terminal, unreachable and worth 0. New actions are illegal.
+
+    Example:
+        >>> print(tab.pad(tab.problems.forest(discount=0.9), states=5).terminal)
+        [False False False  True  True]
+    """
+    have = {"S": mdp.num_states, "A": mdp.num_actions}
+    want = {
+        "S": have["S"] if states is None else states,
+        "A": have["A"] if actions is None else actions,
+    }
+    if any(want[axis] < have[axis] for axis in have):
+        raise ValueError(
+            f"cannot pad {have['S']} states and {have['A']} actions down to {want['S']} and {want['A']}"
+        )
+    needed = ["terminal", "initial"] * (want["S"] > have["S"]) + ["legal"] * (want["A"] > have["A"])
+    fields: dict[str, Any] = {}
+    for field, letters in declared_axes(mdp).items():
+        if letters and (field in needed or vars(mdp)[field] is not None):
+            array = _explicit(mdp, field)
+            widths = [(0, 0)] * (array.ndim - len(letters)) + [
+                (0, want[x] - have[x]) for x in letters
+            ]
+            fields[field] = jnp.pad(array, widths, constant_values=field == "terminal")
+    if mdp.names is not None:
+        fields["names"] = Names(
+            _extend(mdp.names.states, want["S"]), _extend(mdp.names.actions, want["A"])
+        )
+    return dataclasses.replace(mdp, **fields)
+
+
+def stack(mdps: Sequence[MDP]) -> MDP:
+    """Join models along a new first batch axis, padding each to the largest as `pad` does.
+
+    An array that is the same object in every model stays shared. Names are kept if they agree.
+
+    Example:
+        >>> forests = [tab.problems.forest(states=n, discount=0.9) for n in (3, 5)]
+        >>> tab.solve(tab.stack(forests)).values.shape
+        (2, 5)
+    """
+    if not mdps:
+        raise ValueError("there are no models to stack")
+    states, actions = max(m.num_states for m in mdps), max(m.num_actions for m in mdps)
+    padded = [
+        m
+        if (m.num_states, m.num_actions) == (states, actions)
+        else pad(m, states=states, actions=actions)
+        for m in mdps
+    ]
+    batch = jnp.broadcast_shapes(*(m.batch_shape for m in padded))
+    fields = {}
+    for field, letters in declared_axes(padded[0]).items():
+        first = vars(padded[0])[field]
+        # The rewards always get the new axis, so that a stack of equal models has one.
+        if field != "rewards" and all(vars(m)[field] is first for m in padded):
+            fields[field] = first
+        else:
+            shape = batch + tuple(states if x == "S" else actions for x in letters)
+            fields[field] = jnp.stack(
+                [jnp.broadcast_to(_explicit(m, field), shape) for m in padded]
+            )
+    return MDP(**fields, names=_common_names([m.names or Names() for m in padded]))
+
+
+def _explicit(mdp: MDP, field: str) -> Array:
+    """The field's array, or the one that its absence stands for."""
+    if vars(mdp)[field] is not None:
+        return jnp.asarray(vars(mdp)[field])
+    shape = [mdp.num_states if x == "S" else mdp.num_actions for x in declared_axes(mdp)[field]]
+    if field in ("legal", "terminal"):
+        return jnp.full(shape, field == "legal")
+    dtype = working_dtype(mdp.transitions, mdp.rewards)
+    return jnp.full(shape, 1 / mdp.num_states if field == "initial" else 0, dtype)
+
+
+def _extend(labels: Sequence[str] | None, size: int) -> Sequence[str] | None:
+    return (
+        None if labels is None else [*labels, *(f"padding {i}" for i in range(len(labels), size))]
+    )
+
+
+def _common_names(names: Sequence[Names]) -> Names | None:
+    kept = {
+        kind: labels
+        for kind, labels in vars(names[0]).items()
+        if all(vars(n)[kind] == labels for n in names)
+    }
+    return Names(**kept) if any(kept.values()) else None

@@ -1,0 +1,192 @@
+"""Check the values in one MDP, and put it in the form that algorithms use."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_tab.models.mass import is_unit
+from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.names import Names, describe
+
+
+class Fault(NamedTuple):
+    """One rule, and where it is broken: a scalar, `[S]` or `[S, A]` mask."""
+
+    broken: Array
+    message: str
+    """A template with the fields `place` and `value`."""
+    value: Array
+
+    def explain(self, names: Names | None) -> str:
+        index = tuple(np.argwhere(self.broken)[0].tolist())
+        return self.message.format(place=describe(names, index), value=self.value[index].item())
+
+
+class Prepared(NamedTuple):
+    """One MDP with its optional parts combined, and every small array finite.
+
+    An invalid model becomes one whose states are all terminal, so that it is solved at once and
+    adds nothing to the gradient of arrays that it shares.
+    """
+
+    transitions: Array
+    """As given. Rows that are not `live` may hold anything."""
+    rewards: Array
+    """`[S, A]` expected rewards: the terminal value in a terminal state, and 0 where illegal."""
+    discount: Array
+    legal: Array
+    terminal: Array
+    initial: Array
+    gross_rewards: Array | None
+    """With transition rewards, the mean size of the terms that make up `rewards`."""
+    policy: Array | None
+    """Action indices, or normalised probabilities."""
+    valid: Array
+
+    @property
+    def live(self) -> Array:
+        return self.legal & ~self.terminal[:, None]
+
+    def only_if(self, valid: Array) -> "Prepared":
+        """This model, or its harmless stand-in."""
+        return self._replace(
+            rewards=jnp.where(valid, self.rewards, 0),
+            discount=jnp.where(valid, self.discount, 0),
+            legal=self.legal | ~valid,
+            terminal=self.terminal | ~valid,
+            initial=jnp.where(valid, self.initial, 0),
+            valid=self.valid & valid,
+        )
+
+
+def finite(array: Array) -> Array:
+    return jnp.where(jnp.isfinite(array), array, 0)
+
+
+def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
+    """Combine the parts of `mdp`, and list its rules other than `row_faults`."""
+    states = mdp.num_states
+    rewards, gross = _expected_rewards(mdp)
+    terminal = jnp.zeros(states, bool) if mdp.terminal is None else mdp.terminal
+    legal = rewards != -jnp.inf
+    if mdp.legal is not None:
+        legal &= mdp.legal
+    stuck = ~legal.any(1)
+    live = legal & ~terminal[:, None]
+    outside = ~((mdp.discount >= 0) & (mdp.discount < 1))
+    faults = [
+        Fault(
+            outside,
+            f"the discount is {{value:g}} in {rewards.dtype}, but must be at least 0 and below 1",
+            mdp.discount,
+        ),
+        Fault(live & ~jnp.isfinite(rewards), "the reward of {place} is {value}", rewards),
+        Fault(stuck & ~terminal, "{place} has no legal action, and is not terminal", stuck),
+    ]
+    rewards = jnp.where(live, rewards, 0)
+    if mdp.terminal_values is not None:
+        worth = jnp.where(terminal, mdp.terminal_values, 0)
+        faults.append(
+            Fault(~jnp.isfinite(worth), "the terminal value of {place} is {value}", worth)
+        )
+        rewards += worth[:, None]
+    initial = mdp.initial
+    if initial is None:
+        initial = jnp.full(states, 1 / states, rewards.dtype)
+    else:
+        total = initial.sum()
+        faults.append(
+            Fault(~(initial >= 0), "the initial probability of {place} is {value:g}", initial)
+        )
+        faults.append(
+            Fault(~is_unit(total), "the initial distribution sums to {value:g}, not 1", total)
+        )
+    if policy is not None:
+        faults += _policy_faults(policy, legal, terminal)
+        policy = _normalised_policy(policy, live)
+    legal |= stuck[:, None]
+    if gross is not None:
+        gross = jnp.where(live, finite(gross), 0)
+    model = Prepared(
+        mdp.transitions,
+        rewards,
+        mdp.discount,
+        legal,
+        terminal,
+        initial,
+        gross,
+        policy,
+        jnp.bool_(True),
+    )
+    return model, faults
+
+
+def row_faults(model: Prepared) -> list[Fault]:
+    """The rules that cost a read of the transitions. The solvers check them as they search."""
+    lowest, total = model.transitions.min(2), model.transitions.sum(2)
+    return [
+        Fault(
+            model.live & (lowest < 0),
+            "the transitions of {place} include the probability {value:g}",
+            lowest,
+        ),
+        Fault(
+            model.live & ~is_unit(total),
+            "the transitions of {place} sum to {value:g}, not 1",
+            total,
+        ),
+    ]
+
+
+def none_broken(faults: list[Fault]) -> Array:
+    return ~jnp.stack([fault.broken.any() for fault in faults]).any()
+
+
+def _expected_rewards(mdp: MDP) -> tuple[Array, Array | None]:
+    if mdp.transition_rewards is None:
+        return mdp.rewards, None
+    chances, paid = finite(mdp.transitions), mdp.transition_rewards
+    total = chances.sum(2)
+    total = jnp.where(total > 0, total, 1)
+    terms = chances * finite(paid)
+    # A reward that is not finite counts only if its transition can happen.
+    unbounded = jnp.where((chances > 0) & ~jnp.isfinite(paid), paid, 0).sum(2)
+    rewards = mdp.rewards + terms.sum(2) / total + jax.lax.stop_gradient(unbounded)
+    return rewards, jnp.abs(mdp.rewards) + jnp.abs(terms).sum(2) / total
+
+
+def _policy_faults(policy: Array, legal: Array, terminal: Array) -> Iterator[Fault]:
+    acting = ~terminal
+    if jnp.issubdtype(policy.dtype, jnp.integer):
+        actions = legal.shape[1]
+        taken = policy[:, None] == jnp.arange(actions, dtype=policy.dtype)[None]
+        message = f"the policy takes action {{value}} in {{place}}, but the actions are 0 to {actions - 1}"
+        yield Fault(acting & ~taken.any(1), message, policy)
+    else:
+        taken = policy > 0
+        yield Fault(
+            acting[:, None] & ~(policy >= 0),
+            "the policy gives {place} the probability {value:g}",
+            policy,
+        )
+        yield Fault(
+            acting & ~is_unit(policy.sum(1)),
+            "the policy's probabilities in {place} sum to {value:g}, not 1",
+            policy.sum(1),
+        )
+    yield Fault(
+        acting[:, None] & taken & ~legal, "the policy takes the illegal action at {place}", taken
+    )
+
+
+def _normalised_policy(policy: Array, live: Array) -> Array:
+    """A usable policy in every state, whatever was given for terminal or faulty ones."""
+    if jnp.issubdtype(policy.dtype, jnp.integer):
+        return jnp.clip(policy, 0, live.shape[1] - 1)
+    weights = jnp.where(live & (policy >= 0), finite(policy), 0)
+    total = weights.sum(1, keepdims=True)
+    return jnp.where(total > 0, weights / jnp.where(total > 0, total, 1), 1 / live.shape[1])

@@ -1,0 +1,21 @@
+"""Random and textbook MDPs.
+
+Sizes are plain integers. Every other parameter may have leading batch axes, which broadcast, and
+the models are differentiable in them.
+"""
+
+from jaxrl_tab.problems.rental import car_rental
+from jaxrl_tab.problems.grid import grid_world
+from jaxrl_tab.problems.operations import forest, inventory, queue
+from jaxrl_tab.problems.random import dense_random, garnet, ring
+
+__all__ = [
+    "car_rental",
+    "dense_random",
+    "forest",
+    "garnet",
+    "grid_world",
+    "inventory",
+    "queue",
+    "ring",
+]

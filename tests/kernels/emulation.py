@@ -1,0 +1,39 @@
+"""Stand-ins for `launch` that need no GPU: Triton's interpreter, and its compiler alone."""
+
+import jax
+import numpy as np
+
+_TYPES = {"float32": "fp32", "float64": "fp64", "int32": "i32", "int8": "i8"}
+
+
+def interpret(kernel, inputs, outputs, *, num_warps, **constants):
+    """Needs TRITON_INTERPRET=1 when Triton is first imported."""
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    def pointer(array):
+        kind = tl.pointer_type(getattr(tl, array.dtype.name))
+        return tl.tensor(TensorHandle(np.array([array.ctypes.data], np.uint64), kind), kind)
+
+    def run(*arrays):
+        results = [np.full(x.shape, 77, x.dtype) for x in outputs]
+        buffers = [*map(np.ascontiguousarray, arrays), *results]
+        with np.errstate(all="ignore"):
+            kernel[(len(results[0]),)](*map(pointer, buffers), **constants)
+        return results
+
+    return jax.pure_callback(run, list(outputs), *inputs)
+
+
+def compile_for_hopper(kernel, inputs, outputs, *, num_warps, **constants):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    pointers = ["*" + _TYPES[x.dtype.name] for x in (*inputs, *outputs)]
+    signature = dict(zip(kernel.arg_names, pointers, strict=False)) | dict.fromkeys(
+        constants, "constexpr"
+    )
+    aligned = {(i,): [["tt.divisibility", 16]] for i in range(len(pointers))}
+    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
+    options = {"num_warps": num_warps, "num_stages": 1}
+    return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
