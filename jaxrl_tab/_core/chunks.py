@@ -10,8 +10,7 @@ from jax import Array, lax
 
 State = TypeVar("State")
 
-_CHUNK_AXIS = "jaxrl_tab_chunk"
-_CPU_CACHE_BYTES = 2**19
+_CPU_CACHE_BYTES = 2**22
 _SMALL_DEVICE_BYTES = 2**25
 
 
@@ -33,18 +32,22 @@ def each(function: Callable[..., Any]) -> Callable[..., Any]:
         size = max(len(x) for x in jax.tree.leaves(arguments))
         in_axes = jax.tree.map(lambda x: None if len(x) == 1 else 0, arguments)
         arguments = jax.tree.map(lambda x: x[0] if len(x) == 1 else x, arguments)
-        return jax.vmap(function, in_axes, axis_size=size, axis_name=_CHUNK_AXIS)(*arguments)
+        return jax.vmap(function, in_axes, axis_size=size)(*arguments)
 
     return mapped
 
 
+@jax.custom_batching.custom_vmap
 def chunk_max(number: Array) -> Array:
-    """Under `each`, the maximum over the chunk. It is unbatched, so branches on it are real."""
-    return lax.pmax(jnp.max(number).astype(jnp.int32), _CHUNK_AXIS)
+    """The maximum over every problem of a `vmap`. It is unbatched, so branches on it are real."""
+    return jnp.max(number).astype(jnp.int32)
+
+
+chunk_max.def_vmap(lambda _size, _batched, number: (chunk_max(number), False))
 
 
 def anywhere(flag: Array) -> Array:
-    """Under `each`, whether the flag holds for any problem of the chunk."""
+    """Whether the flag holds for any problem of the chunk."""
     return chunk_max(flag) > 0
 
 
@@ -104,9 +107,11 @@ class Chunker(NamedTuple):
 
         def update_pending() -> State:
             assert pending is not None
-            (order,) = jnp.nonzero(pending, size=chunks * size, fill_value=count)
-            rows = order.astype(jnp.int32).reshape(chunks, size)
-            needed = -(-pending.sum() // size)
+            order = jnp.sort(jnp.where(pending, jnp.arange(count, dtype=jnp.int32), count))
+            rows = jnp.pad(order, (0, chunks * size - count), constant_values=count).reshape(
+                -1, size
+            )
+            needed = (rows[:, 0] < count).sum()
             return lax.fori_loop(0, needed, lambda i, x: update_chunk(rows[i], x), state)
 
         if pending is None:

@@ -63,7 +63,7 @@ class Compressed(NamedTuple):
 def compress(
     pattern: Array, wanted: Array, read: Callable[[Array], Array], columns: int, dtype: Any
 ) -> Compressed:
-    """Unpack `pattern`, far enough to hold the `wanted` rows. Call it under `each`.
+    """Unpack `pattern`, far enough to hold the `wanted` rows.
 
     `read(column)` gives each row's entry in the column chosen for that row.
     """

@@ -19,7 +19,7 @@ def iterate(
     point: Array,
     report: Report,
 ) -> tuple[Array, Report]:
-    """Measure and advance `point` until no problem of the chunk proceeds. Call it under `each`.
+    """Measure and advance `point` until no problem of the chunk proceeds.
 
     A problem that stops keeps its point, so its answer does not depend on how long the others run.
 

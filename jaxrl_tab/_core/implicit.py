@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 
@@ -24,9 +22,7 @@ def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> An
 
 def zero_tangent(array: jax.Array) -> Any:
     """The tangent of a result that has no derivative."""
-    if jnp.issubdtype(array.dtype, jnp.floating):
-        return jnp.zeros_like(array)
-    return np.zeros(array.shape, jax.dtypes.float0)
+    return SymbolicZero(jax.typeof(array).to_tangent_aval())
 
 
 def _is_zero(tangent: Any) -> bool:

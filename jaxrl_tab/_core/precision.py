@@ -1,6 +1,5 @@
 """Floating-point types, and products that keep their full precision on every device."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,12 +12,6 @@ from jax.typing import ArrayLike, DTypeLike
 def contract(subscripts: str, *operands: ArrayLike) -> Array:
     """`einsum` at full precision. The default is TF32 on GPUs and bfloat16 on TPUs."""
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
-
-
-def fused_sums(terms: Sequence[Array], axis: int) -> Sequence[Array]:
-    """Several sums in one pass. For a lone `sum`, a CPU would first store all of its terms."""
-    zeros = tuple(jnp.zeros((), x.dtype) for x in terms)
-    return jax.lax.reduce(tuple(terms), zeros, lambda x, y: tuple(map(jax.lax.add, x, y)), [axis])
 
 
 def roundoff(dtype: DTypeLike) -> float:

@@ -4,17 +4,16 @@ Rows of P sum to 1, or to 0 where the chain ends.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core import reductions
+from jaxrl_tab._core.chunks import chunk_max
 from jaxrl_tab._core.precision import contract
-
-NEGLIGIBLE_WEIGHT = 3e-4
-"""Doubling stops when γ^(2^k) falls below this. The next residual picks up what is left."""
 
 
 def multiply(matrix: Array, vector: Array, transposed: bool) -> Array:
@@ -42,27 +41,50 @@ def norm(vector: Array, transposed: bool) -> Array:
     return jnp.abs(vector).sum(0) if transposed else jnp.abs(vector).max(0)
 
 
-def by_sweeps(
-    apply: Callable[[Array], Array], vector: Array, stride: int, *, up_to_constant: bool
-) -> Array:
-    """Sum three strides of the series Σₖ applyᵏ(vector), and extrapolate to its limit.
-
-    The sweeps damp the fast modes. Reduced-rank extrapolation, the mix of the partial sums whose
-    next change is least, then removes the two slow modes that matter most.
-    """
+def partial_sums(apply: Callable[[Array], Array], vector: Array, stride: int) -> Array:
+    """The series Σₖ applyᵏ(vector) after one, two and three strides of sweeps."""
 
     def one_stride(total: Array, _: None) -> tuple[Array, Array]:
         total = lax.fori_loop(0, stride, lambda _, x: vector + apply(x), total)
         return total, total
 
-    first, second, third = lax.scan(one_stride, vector, length=3)[1]
-    changes = jnp.stack([first - vector, second - first, third - second])
-    changes /= jnp.abs(changes).max() + jnp.finfo(vector.dtype).tiny
+    return lax.scan(one_stride, vector, length=3)[1]
+
+
+def sparse_partial_sums(
+    successors: Array,
+    probabilities: Array,
+    discount: Array,
+    vector: Array,
+    stride: int,
+    transposed: bool,
+) -> Array:
+    """`partial_sums` for a chain held as `[K, S]` arrays. A deterministic one jumps to the limit."""
+    weights = discount * probabilities
+    if len(successors) == 1:
+        return jnp.stack([by_jumps(successors[0], weights[0], discount, vector, transposed)] * 3)
+    apply = functools.partial(multiply_sparse, successors, weights, transposed=transposed)
+    return partial_sums(apply, vector, stride)
+
+
+def extrapolate(vector: Array, sums: Array, *, up_to_constant: bool) -> Array:
+    """The limit of `partial_sums`, by reduced-rank extrapolation.
+
+    The sweeps damp the fast modes. The mix of the sums whose next change is least then removes the
+    two slow modes that matter most.
+    """
+    first, second, third = sums
+    changes = [first - vector, second - first, third - second]
+    size = sum(reductions.maxima([jnp.abs(x) for x in changes], 0)) + jnp.finfo(vector.dtype).tiny
+    changes = [x / size for x in changes]
     if up_to_constant:
-        changes -= changes.mean(1, keepdims=True)
+        changes = [
+            x - total / len(x)
+            for x, total in zip(changes, reductions.sums(changes, 0), strict=True)
+        ]
     older, newer, last = changes[1] - changes[0], changes[2] - changes[1], changes[2]
     products = [older * older, older * newer, newer * newer, older * last, newer * last]
-    oo, on, nn, ol, nl = jnp.stack(products).sum(1)
+    oo, on, nn, ol, nl = reductions.sums(products, 0)
     # The ridge keeps the weights tame when one mode, or only rounding noise, is left.
     ridge = 1e-5 * (oo + nn) + 1e-10
     oo, nn = oo + ridge, nn + ridge
@@ -71,37 +93,23 @@ def by_sweeps(
     return third - back_one * (third - second) - back_two * (second - first)
 
 
+def _doublings(discount: Array, negligible: float) -> Array:
+    """The k at which γ^(2^k) is negligible throughout the chunk. Residuals pick up the rest."""
+    needed = jnp.log2(math.log(negligible) / jnp.log(discount))
+    return chunk_max(jnp.clip(jnp.nan_to_num(jnp.ceil(needed)), 1, 64))
+
+
 def by_jumps(
     successors: Array, weights: Array, discount: Array, vector: Array, transposed: bool
 ) -> Array:
     """Apply Πₖ (I + (γP)^(2^k)) for a deterministic chain, whose powers stay deterministic."""
 
-    def double(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        total, successors, weights, reach = carry
+    def double(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        total, successors, weights = carry
         total += multiply_sparse(successors[None], weights[None], total, transposed)
-        weights *= look_up(weights, successors)
-        return total, look_up(successors, successors), weights, reach * reach
+        return total, look_up(successors, successors), weights * look_up(weights, successors)
 
-    start = (vector, successors, weights, discount)
-    return lax.while_loop(lambda carry: anywhere(carry[3] > NEGLIGIBLE_WEIGHT**2), double, start)[0]
-
-
-def by_successors(
-    successors: Array,
-    probabilities: Array,
-    discount: Array,
-    vector: Array,
-    stride: int,
-    *,
-    transposed: bool = False,
-    up_to_constant: bool = False,
-) -> Array:
-    """Approximately, for a chain held as `[K, S]` arrays."""
-    weights = discount * probabilities
-    if len(successors) == 1:
-        return by_jumps(successors[0], weights[0], discount, vector, transposed)
-    apply = functools.partial(multiply_sparse, successors, weights, transposed=transposed)
-    return by_sweeps(apply, vector, stride, up_to_constant=up_to_constant)
+    return lax.fori_loop(0, _doublings(discount, 1e-7), double, (vector, successors, weights))[0]
 
 
 def by_squaring(matrix: Array, discount: Array, vector: Array, transposed: bool) -> Array:
@@ -114,7 +122,7 @@ def by_squaring(matrix: Array, discount: Array, vector: Array, transposed: bool)
     once = jnp.where(ended, 1 - discount, 1)
     absorbing = jnp.where(jnp.diag(ended), 1, matrix).astype(jnp.bfloat16)
 
-    def double(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def double(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         total, power, weight = carry
         wide = power.astype(total.dtype)
         scale = 1 / wide.sum(1)
@@ -126,7 +134,7 @@ def by_squaring(matrix: Array, discount: Array, vector: Array, transposed: bool)
         return total, jnp.matmul(power, power), weight * weight
 
     start = (vector if transposed else vector * once, absorbing, discount)
-    total = lax.while_loop(lambda carry: anywhere(carry[2] > NEGLIGIBLE_WEIGHT), double, start)[0]
+    total = lax.fori_loop(0, _doublings(discount, 3e-4), double, start)[0]
     return total * once if transposed else total
 
 

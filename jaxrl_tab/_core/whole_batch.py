@@ -78,7 +78,14 @@ def _add_axis(
 
 def lower_for(platform: str | None, tuning: str) -> None:
     """Compile calls on `platform`, or on all others if None, as is best for `tuning`."""
-    mlir.register_lowering(_call, mlir.lower_fun(functools.partial(_run, tuning)), platform)
+    rule = mlir.lower_fun(functools.partial(_run, tuning))
+
+    def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+        # The work is local to a device, so it need not track which types vary under `shard_map`.
+        plain = [jax.core.ShapedArray(x.shape, x.dtype) for x in context.avals_in]
+        return rule(context.replace(avals_in=plain), *operands, **parameters)
+
+    mlir.register_lowering(_call, lower, platform)
 
 
 _call.def_impl(lambda *leaves, **parameters: _run(jax.default_backend(), *leaves, **parameters))

@@ -67,16 +67,16 @@ def resolve(
     once = tl.where(acting, 1.0, 1 - discount)
     size = tl.where(size > 0, size, 1.0)
     total = ((vector if TRANSPOSED else vector * once) / size).to(tl.float32)
-    weight = discount.to(tl.float32)
+    weight = discount  # Below 1 in its own type, though perhaps not in float32.
     running = True
     while running:
         # 256 keeps small probabilities out of float16's subnormal range.
         scale = 256.0 / tl.sum(power, 1)
         power *= scale[:, None]
         if TRANSPOSED:
-            term = tl.sum(power * total[:, None], 0) * (weight / 256.0)
+            term = tl.sum(power * total[:, None], 0) * (weight.to(tl.float32) / 256.0)
         else:
-            term = tl.sum(power * total[None, :], 1) * (weight / 256.0)
+            term = tl.sum(power * total[None, :], 1) * (weight.to(tl.float32) / 256.0)
         total += term
         weight *= weight
         running = weight > (3e-3 if UP_TO_CONSTANT else 3e-4)

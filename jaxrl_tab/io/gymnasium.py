@@ -34,7 +34,7 @@ def from_gymnasium(
     Example:
         >>> import gymnasium
         >>> lake = tab.from_gymnasium(gymnasium.make("FrozenLake-v1"), discount=0.99)
-        >>> print(tab.solve(lake).start_value.round(3))
+        >>> print(f"{tab.solve(lake).start_value:.3f}")
         0.542
     """
     dtype = requested_dtype(dtype)

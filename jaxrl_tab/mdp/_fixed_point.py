@@ -1,7 +1,6 @@
 """The fixed point of one model's Bellman operator, and its implicit derivative."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ from jaxrl_tab._core.status import Status
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.mdp._dynamics import continuation, resolve
 from jaxrl_tab.mdp._frontend import blanked
+from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.mdp._search.problem import (
     Estimate,
     Problem,
@@ -23,8 +23,6 @@ from jaxrl_tab.mdp._search.problem import (
 )
 from jaxrl_tab.mdp.solution import Evaluation, Solution
 from jaxrl_tab.models.validation import Prepared
-
-Plan = Callable[[Problem, tuple[int, ...], str], Estimate]
 
 
 class _Settings(NamedTuple):

@@ -125,7 +125,7 @@ def _report(status: np.ndarray, mdp: MDP, arrays: dict[str, Array], ranks: dict[
     if len(places) > 1:
         which += f" (the first of {len(places)})"
     if worst != Status.INVALID:
-        warnings.warn(f"{worst.name}: {which} {_REMEDIES[worst]}", ConvergenceWarning, stacklevel=4)
+        warnings.warn(f"{worst.name}: {which} {_REMEDIES[worst]}", ConvergenceWarning, stacklevel=5)
         return
     inputs = jax.lax.stop_gradient(_cast(mdp, arrays))
     _, faults = _prepare(*select_problem(inputs, (_ranks(mdp), ranks), first), with_rows=True)

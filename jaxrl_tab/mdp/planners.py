@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.typing import ArrayLike
 
-from jaxrl_tab.mdp._fixed_point import Plan, certified_values
+from jaxrl_tab.mdp._fixed_point import certified_values
 from jaxrl_tab.mdp._frontend import Algorithm, policy_argument, run
 from jaxrl_tab.mdp._search import plan
 from jaxrl_tab.mdp.solution import Evaluation, Solution
@@ -128,7 +128,7 @@ def policy_iteration(
     return _plan(plan.policy_iteration, mdp, tol, max_steps, init)
 
 
-def _plan(method: Plan, mdp: MDP, tol: Any, max_steps: Any, init: Any, **policy: Any) -> Any:
+def _plan(method: plan.Plan, mdp: MDP, tol: Any, max_steps: Any, init: Any, **policy: Any) -> Any:
     if isinstance(max_steps, int | float):
         max_steps = int(min(max_steps, 2**31 - 1))
     result = run(

@@ -4,10 +4,10 @@ Sizes are plain integers. Every other parameter may have leading batch axes, whi
 the models are differentiable in them.
 """
 
-from jaxrl_tab.problems.rental import car_rental
 from jaxrl_tab.problems.grid import grid_world
 from jaxrl_tab.problems.operations import forest, inventory, queue
 from jaxrl_tab.problems.random import dense_random, garnet, ring
+from jaxrl_tab.problems.rental import car_rental
 
 __all__ = [
     "car_rental",

@@ -37,3 +37,32 @@ def compile_for_hopper(kernel, inputs, outputs, *, num_warps, **constants):
     source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
     options = {"num_warps": num_warps, "num_stages": 1}
     return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+
+
+def _compile_every_variant():
+    import jaxrl_tab as tab
+    from jaxrl_tab import _kernels
+    from jaxrl_tab._kernels import launch
+
+    def compile_only(kernel, inputs, outputs, **constants):
+        if compile_for_hopper(kernel, inputs, outputs, **constants).asm["cubin"]:
+            print("compiled")
+        return [jax.numpy.zeros(x.shape, x.dtype) for x in outputs]
+
+    launch.launch, _kernels.available = compile_only, lambda: True
+    jax.config.update("jax_enable_x64", True)
+    for states, dtype, mixed in [
+        (16, np.float32, False),
+        (99, np.float32, True),
+        (64, np.float64, False),
+    ]:
+        mdp = tab.MDP(np.ones((states, 2, states), dtype), np.ones((states, 2), dtype), 0.9)
+
+        def value(mdp, mixed=mixed):
+            return (tab.evaluate(mdp, mdp.rewards) if mixed else tab.solve(mdp)).start_value
+
+        jax.jit(jax.value_and_grad(value)).trace(mdp).lower(lowering_platforms=("cuda",))
+
+
+if __name__ == "__main__":
+    _compile_every_variant()

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
+from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.problem import Estimate, Problem, best_action, over_actions
 from jaxrl_tab.mdp.solution import Path
@@ -47,6 +48,7 @@ class Direction(NamedTuple):
 
     policy: Array
     residual: Array
+    """TV - V, less a constant that centres it, or that leaves terminal states as they are."""
     mass: Array
 
 
@@ -72,22 +74,38 @@ def certify(
     error = jnp.where(live, error, 0) + own_roundings * jnp.abs(advantage)
     error = jnp.where(advantage > -jnp.inf, unit * error, 0)
 
-    residual = over_actions(policy, advantage)
-    upper = over_actions(policy, advantage + error)
-    lower = over_actions(policy, advantage - error)
-    chosen = best_action(advantage) if policy is None else policy
-    faulty = (live & ~is_unit(backup.mass)).any(1).astype(dtype)
-    # Rewards set the scale only if they can cancel before they reach the values.
-    cancels = gross is not None or policy is not None
-    earned = over_actions(chosen, jnp.abs(problem.rewards) if gross is None else gross)
-    extremes = [upper, -lower, residual, -residual, upper - lower, jnp.abs(values), faulty]
-    extremes += [values + residual, -(values + residual), earned if cancels else faulty]
-    high, low, top, bottom, width, size, fault, peak, trough, earning = jnp.stack(extremes).max(1)
+    faulty = (live & ~is_unit(backup.mass)).astype(dtype)
+    tables = [advantage, advantage + error, advantage - error]
+    if policy is None:
+        residual, upper, lower, faulty = maxima([*tables, faulty], 1)
+        chosen = best_action(advantage, residual)
+    else:
+        residual, upper, lower = (over_actions(policy, table) for table in tables)
+        faulty, chosen = faulty.max(1), policy
+    ended = jnp.where(problem.terminal, residual, -jnp.inf)
+    high, low, top, bottom, width, size, peak, trough, fault, ended = maxima(
+        [
+            upper,
+            -lower,
+            residual,
+            -residual,
+            upper - lower,
+            jnp.abs(values),
+            values + residual,
+            -(values + residual),
+            faulty,
+            ended,
+        ],
+        0,
+    )
 
     horizon = discount / (1 - discount)
     shift = horizon * (high / 2 - low / 2)
     largest = jnp.maximum(jnp.abs(peak + shift), jnp.abs(shift - trough))
-    scale = jnp.maximum(largest, earning) if cancels else largest
+    scale = largest
+    if gross is not None or policy is not None:  # Only then can large rewards leave small values.
+        earned = over_actions(chosen, jnp.abs(problem.rewards) if gross is None else gross)
+        scale = jnp.maximum(scale, earned.max(0))
     bound = horizon * (high / 2 + low / 2) + width
     bound += unit * (8 * jnp.abs(shift) + 2 * size + 2 * jnp.maximum(high, low) + largest)
     underflow = (len(values) + 8) * jnp.finfo(dtype).tiny / (1 - discount)
@@ -112,4 +130,5 @@ def certify(
         status=status.astype(jnp.int8),
         path=jnp.full(status.shape, path.value, jnp.int8),
     )
-    return estimate, Direction(chosen, residual, backup.mass)
+    offset = jnp.where(ended > -jnp.inf, ended, top / 2 - bottom / 2)
+    return estimate, Direction(chosen, residual - offset, backup.mass)

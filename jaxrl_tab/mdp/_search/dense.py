@@ -6,11 +6,11 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core import resolvent
-from jaxrl_tab._core.precision import contract, fused_sums
+from jaxrl_tab._core import reductions, resolvent
+from jaxrl_tab._core.precision import contract
 from jaxrl_tab.mdp._search.certificate import Backup, Direction, backup_from_sums
-from jaxrl_tab.mdp._search.descent import descend
-from jaxrl_tab.mdp._search.problem import Estimate, Problem
+from jaxrl_tab.mdp._search.descent import descend, untried, with_opening_guess
+from jaxrl_tab.mdp._search.problem import Estimate, Problem, over_actions
 from jaxrl_tab.mdp.solution import Path
 
 _SQUARING_STEPS = 40
@@ -29,13 +29,17 @@ def _census(transitions: Array) -> tuple[Array, Array]:
 
 def backups(transitions: Array) -> Callable[[Array], Backup]:
     """Backups with the tightest rounding bound, after one pass to count and add up the rows."""
-    count, mass = fused_sums(_census(transitions), 2)
-    return lambda values: backup_from_sums(*fused_sums(_moves(transitions, values), 2), count, mass)
+    count, mass = reductions.sums(_census(transitions), 2)
+    return lambda values: backup_from_sums(
+        *reductions.sums(_moves(transitions, values), 2), count, mass
+    )
 
 
 def back_up_in_one_pass(transitions: Array, values: Array) -> Backup:
     """As `backups`, for a few sweeps on an accelerator, where only the reads take time."""
-    return backup_from_sums(*fused_sums((*_moves(transitions, values), *_census(transitions)), 2))
+    return backup_from_sums(
+        *reductions.sums((*_moves(transitions, values), *_census(transitions)), 2)
+    )
 
 
 def back_up_by_product(transitions: Array, nonnegative: Array, values: Array) -> Backup:
@@ -83,13 +87,22 @@ def opening_sweeps(problem: Problem, earlier: Estimate, *, by_product: bool) -> 
         backup = functools.partial(back_up_by_product, transitions, transitions.min(2) >= 0)
     else:
         backup = functools.partial(back_up_in_one_pass, transitions)
+
+    def patience(rounds: Array, factor: Array) -> Array:
+        return (rounds == 0) | (factor < slowest_factor)
+
+    def drift(values: Array) -> Array:
+        return contract("sat,t->sa", transitions, values) - values[:, None]
+
     return descend(
-        problem,
+        with_opening_guess(
+            problem, drift, lambda *progress: untried(earlier) & patience(*progress)
+        ),
         earlier,
         backup,
         lambda direction, _: direction.residual,
         path=Path.DENSE_SWEEPS,
-        patience=lambda _, factor: factor < slowest_factor,
+        patience=patience,
         tight=not by_product,
     )
 
@@ -120,4 +133,8 @@ def newton(problem: Problem, earlier: Estimate, *, by_squaring: bool) -> Estimat
         inexact = functools.partial(resolvent.by_squaring, transposed=False)
         return lax.cond(rounds < _SQUARING_STEPS, inexact, exact, *system)
 
+    reached = over_actions(problem.policy, earlier.q_values)
+    if problem.start is not None:
+        reached = jnp.where(earlier.error_bound < jnp.inf, reached, problem.start)
+    problem = problem._replace(start=reached)
     return descend(problem, earlier, backups(problem.transitions), correct, path=Path.NEWTON)

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import iterate
+from jaxrl_tab._core.precision import relative_tolerance
+from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.certificate import Backup, Direction, certify
 from jaxrl_tab.mdp._search.problem import (
@@ -13,7 +16,6 @@ from jaxrl_tab.mdp._search.problem import (
     Problem,
     centred,
     over_actions,
-    relative_residual,
     starting_values,
 )
 from jaxrl_tab.mdp.solution import Path
@@ -50,13 +52,47 @@ def descend(
         return unfinished & patience(rounds, factor)
 
     def advance(values: Array, direction: Direction, rounds: Array) -> Array:
-        residual = relative_residual(direction.residual, problem.terminal)
-        return centred(values + correct(direction._replace(residual=residual), rounds))
+        return centred(values + correct(direction, rounds))
 
-    start = starting_values(problem, over_actions(problem.policy, earlier.q_values))
+    start = starting_values(problem)
     return iterate(measure, proceed, advance, start, earlier)[1]
+
+
+def with_opening_guess(
+    problem: Problem, drift: Callable[[Array], Array], patience: Patience
+) -> Problem:
+    """Start a cold problem from bare value iteration, which needs only a rough Σp(V′-V).
+
+    It stops where it expects the next backup to meet the tolerance, as that one must be certified.
+    """
+    if problem.start is not None:
+        return problem
+    leak = 1 - problem.discount
+    earned = jnp.where(problem.live, problem.rewards, leak * problem.rewards)
+    target = relative_tolerance(leak.dtype) / 3  # The forecast is rough.
+
+    def one_sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        values, previous, rounds, running = carry
+        gain = earned + jnp.where(problem.live, problem.discount * drift(values), 0)
+        residual = over_actions(problem.policy, gain) - leak * values
+        high, low = extremes(residual)
+        span = high - low
+        factor = span / previous
+        values = jnp.where(running, values + residual, values)
+        running &= patience(rounds, factor) & (span * factor > target * jnp.abs(high + low))
+        return values, span, rounds + 1, running
+
+    values = starting_values(problem)
+    start = (values, jnp.subtract(*extremes(values)), jnp.int32(0), problem.max_steps > 0)
+    return problem._replace(
+        start=lax.while_loop(lambda carry: anywhere(carry[-1]), one_sweep, start)[0]
+    )
 
 
 def is_pending(estimate: Estimate) -> Array:
     """Whether a surer method should take over."""
     return (estimate.status == Status.MAX_STEPS.value) | (estimate.status == Status.DIVERGED.value)
+
+
+def untried(estimate: Estimate) -> Array:
+    return is_pending(estimate) & (estimate.error_bound == jnp.inf)

@@ -29,7 +29,7 @@ def solve(tables: Array, problems: Problem, earlier: Estimate) -> Estimate:
             discounts=problem.discount,
             terminals=problem.terminal.astype(jnp.int8),
             weights=None if policy is None else as_probabilities(policy, rewards),
-            starts=starting_values(problem, None),
+            starts=starting_values(problem),
             span_targets=leak * (0 if tol is None else tol),
             span_fractions=leak * (relative_tolerance(leak.dtype) if tol is None else 0),
             step_limits=problem.max_steps,

@@ -157,11 +157,12 @@ def _sweep(
             return rows.with_width(lambda *chain: resolvent.multiply_sparse(*chain, x, transposed))
 
         def invert(x: Array) -> Array:
-            return rows.with_width(
-                lambda *chain: resolvent.by_successors(
-                    *chain, system.discount, x, stride, transposed=transposed
+            sums = rows.with_width(
+                lambda *chain: resolvent.sparse_partial_sums(
+                    *chain, system.discount, x, stride, transposed
                 )
             )
+            return resolvent.extrapolate(x, sums, up_to_constant=False)
 
         attempt = refine(apply, invert, blank, lambda rounds, _: rows.fits & (rounds < budget))
         return attempt._replace(misfit=jnp.where(rows.fits, attempt.misfit, jnp.inf))
@@ -170,9 +171,8 @@ def _sweep(
         apply = functools.partial(resolvent.multiply, matrix, transposed=transposed)
 
         def invert(x: Array) -> Array:
-            return resolvent.by_sweeps(
-                lambda y: system.discount * apply(y), x, 2, up_to_constant=False
-            )
+            sums = resolvent.partial_sums(lambda y: system.discount * apply(y), x, stride=2)
+            return resolvent.extrapolate(x, sums, up_to_constant=False)
 
         return refine(apply, invert, blank, lambda _, factor: factor < 0.25)
 

@@ -11,45 +11,48 @@ from jax import lax
 from jaxrl_tab._core import compress
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget
 from jaxrl_tab.mdp._search import dense, kernel, lanes, sparse
-from jaxrl_tab.mdp._search.descent import is_pending
+from jaxrl_tab.mdp._search.descent import is_pending, untried
 from jaxrl_tab.mdp._search.problem import Estimate, Problem, blank_estimate
 from jaxrl_tab.mdp._search.tuning import LANES, fused_path, sparse_effort
 from jaxrl_tab.mdp.solution import Path
 
+Plan = Callable[[Problem, tuple[int, ...], str], Estimate]
 
-class _Search:
-    """The estimates for one batch, improved stage by stage."""
 
-    def __init__(self, problems: Problem, batch: tuple[int, ...], platform: str) -> None:
+class _Batch:
+    """One batch on one platform, and the stages that can improve its estimates."""
+
+    def __init__(self, problems: Problem, shape: tuple[int, ...], platform: str) -> None:
         self.problems, self.platform = problems, platform
-        self.estimates = blank_estimate((math.prod(batch),), problems.rewards)
-        self.chunker = Chunker(batch, scratch_budget(platform, (problems, self.estimates)))
+        self.blank = blank_estimate((math.prod(shape),), problems.rewards)
+        self.chunker = Chunker(shape, scratch_budget(platform, (problems, self.blank)))
         self.tables = self.chunker.flatten(problems.transitions)
         self.states, self.actions = problems.rewards.shape[-2:]
-        self.started = False
 
-    def run(
+    def scratch(self, per_state: int) -> int:
+        """Bytes for `per_state` numbers in each state, and a few `[S, A]` arrays."""
+        return self.states * (per_state + 6 * self.actions) * self.tables.dtype.itemsize
+
+    def first(
         self, stage: Callable[..., Estimate], inputs: Any, per_state: int, multiple: int = 1
-    ) -> None:
-        """Apply a stage that needs `per_state` numbers of scratch, besides a few `[S, A]` arrays."""
-        scratch = self.states * (per_state + 6 * self.actions) * self.tables.dtype.itemsize
-        pending = is_pending(self.estimates) if self.started else None
-        self.estimates = self.chunker.update(
-            stage, inputs, self.estimates, pending, scratch, multiple
+    ) -> Estimate:
+        return self.chunker.update(
+            stage, inputs, self.blank, None, self.scratch(per_state), multiple
         )
-        self.started = True
 
     def by_position(self) -> Problem:
         """The problems with positions in `tables` for their transitions, which spares a copy."""
         return self.problems._replace(transitions=self.chunker.positions(self.problems.transitions))
 
-    def kernel(self) -> None:
-        self.run(functools.partial(kernel.solve, self.tables), self.by_position(), 4 * self.actions)
+    def kernel(self) -> Estimate:
+        return self.first(
+            functools.partial(kernel.solve, self.tables), self.by_position(), 4 * self.actions
+        )
 
-    def lanes(self) -> None:
-        self.run(lanes.solve, self.problems, self.states * (self.actions + 2), LANES)
+    def lanes(self) -> Estimate:
+        return self.first(lanes.solve, self.problems, 2 * self.states * (self.actions + 2), LANES)
 
-    def sparse_sweeps(self) -> None:
+    def sparse_sweeps(self) -> Estimate:
         stride, budget = sparse_effort(self.platform, self.states)
         method = functools.partial(
             sparse.sweep_successors, self.tables, stride=stride, budget=budget
@@ -58,61 +61,54 @@ class _Search:
         per_state = (2 * slots + self.states // 16) * self.actions + 2 * slots
         if self.platform == "cpu":
             per_state = self.chunker.budget  # Alone, a problem's gathers are three times as fast.
-        blank = self.estimates
 
         def attempt() -> Estimate:
             inputs = (self.by_position(), compress.pack(self.problems.transitions))
-            self.run(each(lambda x, earlier: method(*x, earlier)), inputs, per_state)
-            return self.estimates
+            return self.first(each(lambda x, earlier: method(*x, earlier)), inputs, per_state)
 
         rows = self.tables.reshape(len(self.tables), -1, self.states)
-        self.estimates = lax.cond(compress.looks_sparse(rows).any(), attempt, lambda: blank)
+        return lax.cond(compress.looks_sparse(rows).any(), attempt, lambda: self.blank)
 
-    def opening_sweeps(self) -> None:
-        shared = len(self.tables) < len(self.estimates.steps)
-        by_product = self.platform == "cpu" or shared
-        self.run(
-            each(functools.partial(dense.opening_sweeps, by_product=by_product)), self.problems, 0
-        )
+    def opening_sweeps(self, estimates: Estimate) -> Estimate:
+        shared = len(self.tables) < len(estimates.steps)
+        stage = functools.partial(dense.opening_sweeps, by_product=self.platform == "cpu" or shared)
+        pending = untried(estimates)
+        return self.chunker.update(each(stage), self.problems, estimates, pending, self.scratch(0))
 
-    def newton(self, by_squaring: bool) -> None:
-        method = functools.partial(dense.newton, by_squaring=by_squaring)
-        self.run(each(method), self.problems, 4 * self.states)
-
-    def result(self) -> Estimate:
-        return jax.tree.map(lambda x: x.reshape(self.chunker.batch + x.shape[1:]), self.estimates)
-
-
-def fastest(problems: Problem, batch: tuple[int, ...], platform: str) -> Estimate:
-    """Cheap methods on a budget, and then policy iteration, which always converges."""
-    search = _Search(problems, batch, platform)
-    fused = fused_path(platform, search.states)
-    if fused is Path.LANES:
-        search.lanes()
-        return search.result()
-    if fused is Path.KERNEL:
-        search.kernel()
-    else:
-        search.sparse_sweeps()
-        search.opening_sweeps()
-    search.newton(by_squaring=fused is None and platform != "cpu")
-    return search.result()
+    def newton(self, estimates: Estimate | None, by_squaring: bool = False) -> Estimate:
+        stage = each(functools.partial(dense.newton, by_squaring=by_squaring))
+        if estimates is None:
+            return self.first(stage, self.problems, 4 * self.states)
+        scratch = self.scratch(4 * self.states)
+        return self.chunker.update(stage, self.problems, estimates, is_pending(estimates), scratch)
 
 
-def policy_iteration(problems: Problem, batch: tuple[int, ...], platform: str) -> Estimate:
-    search = _Search(problems, batch, platform)
-    search.newton(by_squaring=False)
-    return search.result()
-
-
-@functools.cache
-def modified_policy_iteration(sweeps: int) -> Callable[[Problem, tuple[int, ...], str], Estimate]:
-    """The plan for a number of sweeps; cached, since `jit` tells plans apart by identity."""
-
-    def plan(problems: Problem, batch: tuple[int, ...], platform: str) -> Estimate:
-        search = _Search(problems, batch, platform)
-        per_state = 0 if sweeps == 1 else 2 * search.states
-        search.run(each(functools.partial(dense.sweep, sweeps=sweeps)), problems, per_state)
-        return search.result()
+def _plan(method: Callable[[_Batch], Estimate]) -> Plan:
+    def plan(problems: Problem, shape: tuple[int, ...], platform: str) -> Estimate:
+        estimates = method(_Batch(problems, shape, platform))
+        return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), estimates)
 
     return plan
+
+
+@_plan
+def fastest(batch: _Batch) -> Estimate:
+    """Cheap methods on a budget, and then exact policy iteration, which always converges."""
+    fused = fused_path(batch.platform, batch.states)
+    if fused is Path.LANES:
+        return batch.lanes()
+    if fused is Path.KERNEL:
+        return batch.newton(batch.kernel())
+    swept = batch.opening_sweeps(batch.sparse_sweeps())
+    return batch.newton(swept, by_squaring=batch.platform != "cpu")
+
+
+@_plan
+def policy_iteration(batch: _Batch) -> Estimate:
+    return batch.newton(None)
+
+
+@functools.cache  # `jit` tells plans apart by identity.
+def modified_policy_iteration(sweeps: int) -> Plan:
+    stage = each(functools.partial(dense.sweep, sweeps=sweeps))
+    return _plan(lambda batch: batch.first(stage, batch.problems, 2 * batch.states * (sweeps > 1)))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.solution import Path
 
@@ -55,9 +56,9 @@ def blank_estimate(batch: tuple[int, ...], rewards: Array) -> Estimate:
     )
 
 
-def best_action(q_values: Array) -> Array:
+def best_action(q_values: Array, best: Array | None = None) -> Array:
     """The first maximum over actions. Two plain reductions are faster than `argmax`."""
-    beaten = q_values < q_values.max(1, keepdims=True)
+    beaten = q_values < (q_values.max(1) if best is None else best)[:, None]
     index = lax.broadcasted_iota(jnp.int32, q_values.shape, 1)
     return jnp.where(beaten, q_values.shape[1], index).min(1)
 
@@ -77,25 +78,17 @@ def over_actions(policy: Array | None, table: Array) -> Array:
     return jnp.where(weights > 0, weights * table, 0).sum(1)
 
 
-def starting_values(problem: Problem, guess: Array | None) -> Array:
-    """Centred values to start from: the first usable of `guess`, the user's, and one backup of 0."""
-    immediate = over_actions(problem.policy, problem.rewards)
-    values = immediate
-    for better in (problem.start, guess):
-        if better is not None:
-            values = jnp.where(jnp.isfinite(better).all(0), better, values)
-    return centred(jnp.where(problem.terminal, immediate, values))
+def starting_values(problem: Problem) -> Array:
+    """Centred values to start from: those given if they are all finite, or else one backup of 0."""
+    values = over_actions(problem.policy, problem.rewards)
+    if problem.start is not None:
+        values = jnp.where(
+            jnp.isfinite(problem.start).all(0) & ~problem.terminal, problem.start, values
+        )
+    return centred(values)
 
 
 def centred(values: Array) -> Array:
     """A constant offset changes neither the policy nor the bounds, and would cost digits."""
-    return values - (values.max(0) / 2 + values.min(0) / 2)[None]
-
-
-def relative_residual(residual: Array, terminal: Array) -> Array:
-    """The residual less a constant, chosen so that terminal states need no correction."""
-    return jnp.where(
-        terminal.any(0)[None],
-        residual - jnp.where(terminal, residual, -jnp.inf).max(0)[None],
-        centred(residual),
-    )
+    high, low = extremes(values)
+    return values - (high / 2 + low / 2)

@@ -37,14 +37,16 @@ def sweep_successors(
         return backup_from_sums(*rows.with_width(sums), rows.count, mass)
 
     def correct(direction: Direction, _: Array) -> Array:
-        def solve(successors: Array, probabilities: Array) -> Array:
+        def sweep(successors: Array, probabilities: Array) -> Array:
             probabilities = jnp.where(problem.live[None], probabilities / mass[None], 0)
             chain = _chain(successors, probabilities, direction.policy)
-            return resolvent.by_successors(
-                *chain, problem.discount, direction.residual, stride, up_to_constant=True
+            return resolvent.sparse_partial_sums(
+                *chain, problem.discount, direction.residual, stride, transposed=False
             )
 
-        return rows.with_width(solve)
+        return resolvent.extrapolate(
+            direction.residual, rows.with_width(sweep), up_to_constant=True
+        )
 
     estimate = descend(
         problem,

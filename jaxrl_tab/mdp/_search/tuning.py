@@ -9,9 +9,9 @@ LANES = 64
 
 def fused_path(platform: str, states: int) -> Path | None:
     """The fused search that suits a size, if any."""
-    if states <= (20 if platform == "cpu" else 6):
+    if states <= (32 if platform == "cpu" else 6):
         return Path.LANES
-    if platform == "cuda" and states <= _kernels.MAX_STATES and _kernels.installed():
+    if platform == "cuda" and states <= _kernels.MAX_STATES and _kernels.available():
         return Path.KERNEL
     return Path.LANES if states <= 16 else None
 

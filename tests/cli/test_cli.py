@@ -1,0 +1,63 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from jaxrl_tab.cli import app
+
+
+def run(command):
+    return CliRunner().invoke(app, command.split())
+
+
+def test_solve_prints_the_value_bound_and_policy():
+    result = run("solve FrozenLake-v1 --discount 0.99")
+    assert result.exit_code == 0
+    assert "start value  0.542026" in result.stdout
+    assert float(re.search(r"error bound +(\S+)", result.stdout)[1]) < 1e-9
+    assert "0: 0 3 3 3\n" in result.stdout
+
+
+def test_demo_prints_the_device_rate_and_bound():
+    result = run("demo --batch 20 --states 5")
+    assert result.exit_code == 0
+    assert re.search(r"device +\S+.*rate +[\d,]+ MDPs/s", result.stdout, re.DOTALL)
+    assert 0 < float(re.search(r"worst bound +(\S+)", result.stdout)[1]) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("solve FrozenLak-v1 --discount 0.9", "FrozenLake"),
+        ("solve CartPole-v1 --discount 0.9", "no transition table"),
+        ("solve FrozenLake-v1 --discount 1.5", "discount is 1.5"),
+        ("solve FrozenLake-v1 --discount 0.9 --tol 0", "STALLED"),
+        ("solve \x1b[31m --discount 0.9", "\\x1b[31m"),
+        ("demo --states 100000", "lower --batch"),
+    ],
+)
+def test_errors_are_one_line(command, cause):
+    result = run(command)
+    assert result.exit_code == 1
+    assert cause in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
+def test_missing_gymnasium_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    assert "[gym]" in run("solve FrozenLake-v1 --discount 0.9").stderr
+
+
+def test_help_needs_no_jax_and_importing_changes_no_setting():
+    script = """
+import sys, jaxrl_tab as tab, jaxrl_tab.cli
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+for name in tab.__all__: getattr(tab, name)
+assert before == {name: jax.config.values[name] for name in before}
+assert not {"triton", "gymnasium"} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,0 +1,135 @@
+"""What every solver promises under JAX's transformations."""
+
+import dataclasses
+import re
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl_tab as tab
+from tests.contract.registry import CONTRACTS
+
+BATCH = (2, 3)
+CLOSE = {"rtol": 3e-4, "atol": 3e-4}
+
+
+@pytest.fixture(params=CONTRACTS)
+def contract(request):
+    return CONTRACTS[request.param]
+
+
+def floating_fields(model):
+    return {name: x for name, x in vars(model).items() if x is not None and x.dtype.kind == "f"}
+
+
+def test_eager_jit_and_nested_vmap_agree(contract):
+    models = contract.source.build(BATCH)
+    eager = contract.function(models)
+    assert eager.dtype == jnp.float32
+    assert eager.shape[:2] == BATCH
+    assert np.isfinite(eager).all()
+    nested = jax.jit(jax.vmap(jax.vmap(contract.function), in_axes=1, out_axes=1))
+    np.testing.assert_allclose(nested(models), eager, **CLOSE)
+    single = jax.jit(contract.function)(jax.tree.map(lambda x: x[1, 2], models))
+    np.testing.assert_allclose(single, eager[1, 2], **CLOSE)
+
+
+def test_new_numbers_and_names_do_not_retrace(contract):
+    contract.function(contract.source.build(BATCH))
+    other = contract.source.build(BATCH, seed=1)
+    named = dataclasses.replace(other, names=tab.Names(actions="abc"))
+    with jax.no_tracing(True):
+        contract.function(named)
+
+
+def test_precision_follows_the_arrays(contract, x64):
+    for dtype in (np.float32, np.float64):
+        assert jax.eval_shape(contract.function, contract.source.build(BATCH, dtype)).dtype == dtype
+    lowered = jax.jit(contract.function).lower(contract.source.build(BATCH, np.float32))
+    assert not re.search(r"\dxf64>", lowered.as_text())
+
+
+def test_derivatives_match_finite_differences(contract, x64):
+    model = contract.source.build(dtype=np.float64)
+    fields = floating_fields(model)
+    rng = np.random.default_rng(2)
+    # Small enough that distributions stay within their tolerance, and zeros stay zero.
+    direction = {name: x * rng.uniform(-1, 1, x.shape) for name, x in fields.items()}
+    for name in ("transitions", "initial"):
+        direction[name] -= fields[name] * direction[name].sum(-1, keepdims=True)
+
+    def along(t):
+        moved = {name: x + t * direction[name] for name, x in fields.items()}
+        return jnp.sin(contract.function(dataclasses.replace(model, **moved))).sum()
+
+    def orders(t):
+        def two(t):
+            return jnp.stack(jax.value_and_grad(along)(t))
+
+        def three(t):
+            lower, higher = jax.jvp(two, [t], [1.0])
+            return higher[1], (*lower, *higher)
+
+        (_, (value, reverse, forward, second)), third = jax.value_and_grad(three, has_aux=True)(t)
+        return jnp.stack([value, reverse, second, third]), forward
+
+    at = jax.jit(orders)
+    step = 1e-4
+    (here, forward), (above, _), (below, _) = at(0.0), at(step), at(-step)
+    np.testing.assert_allclose(forward, here[1], rtol=1e-7)
+    np.testing.assert_allclose(here[1:], (above - below)[:3] / (2 * step), rtol=1e-3, atol=1e-4)
+    assert np.abs(here[1:]).min() > 1e-4
+
+
+def test_a_shared_array_is_not_copied(contract):
+    models = contract.source.build((512,), large=True)
+    shared = getattr(models, contract.source.shared_field)
+
+    def total(fields):
+        return contract.function(dataclasses.replace(models, **fields)).sum()
+
+    usage = (
+        jax.jit(jax.value_and_grad(total))
+        .lower(floating_fields(models))
+        .compile()
+        .memory_analysis()
+    )
+    assert usage.temp_size_in_bytes < 512 * shared.nbytes * 0.8
+
+
+def test_one_bad_problem_spoils_nothing_else(contract):
+    models = contract.source.build((3,))
+    good = np.array([True, False, True])
+
+    @jax.jit
+    def run(models):
+        def masked_loss(discount):
+            result = contract.function(dataclasses.replace(models, discount=discount))
+            return jnp.where(good, result.reshape(3, -1).sum(1), 0).sum(), result
+
+        return jax.grad(masked_loss, has_aux=True)(jnp.float32(0.7))
+
+    clean_gradient, clean = run(models)
+    gradient, result = run(contract.source.spoil(models, 1))
+    assert np.isnan(result[1]).all()
+    chex.assert_trees_all_equal(result[good], clean[good])
+    chex.assert_trees_all_equal(gradient, clean_gradient)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_lowers_with_full_precision_products(contract, platform):
+    models = contract.source.build(BATCH)
+
+    def total(fields):
+        return contract.function(dataclasses.replace(models, **fields)).sum()
+
+    traced = jax.jit(jax.value_and_grad(total)).trace(floating_fields(models))
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    products = [line for line in program.splitlines() if "stablehlo.dot" in line]
+    # Squarings in bfloat16 only propose steps; every float32 product must be exact.
+    assert products
+    assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
+    assert "callback" not in program
