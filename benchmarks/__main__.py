@@ -83,9 +83,8 @@ def main(
         "absent": peer_solvers.ABSENT,
         "rows": [],
     }
-    typer.echo(
-        f"{device.device_kind}, JAX {jax.__version__}; absent peers: {', '.join(report['absent']) or 'none'}\n"
-    )
+    absent = ", ".join(peer_solvers.ABSENT) or "none"
+    typer.echo(f"{device.device_kind}, JAX {jax.__version__}; absent peers: {absent}\n")
     typer.echo(_line(_COLUMNS) + "\n" + _line("---" for _ in _COLUMNS))
     for cell in chosen:
         report["rows"].append(measure(cell, peers))

@@ -12,7 +12,6 @@ from benchmarks.cells import Cell
 from benchmarks.reference import optimal_values
 from benchmarks.timing import compiled, median_seconds
 
-_CHECKED_PROBLEMS = 2
 _PEER_SLACK = 10
 """A peer still counts when it misses the tolerance by this factor. We must meet our own bound."""
 
@@ -47,7 +46,7 @@ def measure(cell: Cell, with_peers: bool) -> dict[str, Any]:
     """One row of the report. Times are in seconds for the whole batch."""
     mdps = jax.block_until_ready(cell.build())
     sample = jax.device_get(
-        (mdps.transitions[:_CHECKED_PROBLEMS], mdps.rewards[:_CHECKED_PROBLEMS])
+        (mdps.transitions[: peers.CHECKED_PROBLEMS], mdps.rewards[: peers.CHECKED_PROBLEMS])
     )
     exact = np.array(
         [optimal_values(p, r, float(mdps.discount)) for p, r in zip(*sample, strict=True)]
@@ -55,16 +54,17 @@ def measure(cell: Cell, with_peers: bool) -> dict[str, Any]:
     largest = np.abs(exact).max(1)
 
     def errors(values: Any) -> np.ndarray:
-        return np.abs(np.asarray(values[:_CHECKED_PROBLEMS]) - exact).max(1)
+        return np.abs(np.asarray(values[: peers.CHECKED_PROBLEMS]) - exact).max(1)
 
     def time(function: Any) -> tuple[float, Any]:
         program = compiled(function, mdps)
+        jax.block_until_ready(program.call(mdps))
         return median_seconds(lambda: program.call(mdps))
 
     program = compiled(tab.solve, mdps)
     seconds, solution = time(tab.solve)
     solution = jax.device_get(solution)
-    if not (errors(solution.values) <= solution.error_bound[:_CHECKED_PROBLEMS]).all():
+    if not (errors(solution.values) <= solution.error_bound[: peers.CHECKED_PROBLEMS]).all():
         raise RuntimeError(f"{cell.name}: the values lie outside their error bound")
     paths = zip(*np.unique(solution.path, return_counts=True), strict=True)
     row = dataclasses.asdict(cell) | {

@@ -1,6 +1,7 @@
 """Other solvers, each called at its best. Each yields `(setting, seconds for the batch, values)`.
 
-Host solvers are timed on a sample of the batch, and their time is scaled up to all of it.
+Host solvers are timed on a sample of the batch, and their time is scaled up to all of it. So are
+JAX solvers on a CPU, if the whole batch would take them over a second.
 """
 
 import functools
@@ -19,6 +20,9 @@ from benchmarks.timing import compiled, median_seconds
 
 TOLERANCE = 1e-4
 """Of the largest value."""
+
+CHECKED_PROBLEMS = 2
+"""How many problems of a batch are compared with exact values."""
 
 Run = tuple[str, float, Any]
 _HIGHEST = lax.Precision.HIGHEST
@@ -74,9 +78,19 @@ def _vmapped(solver: Callable[..., Array]) -> Callable[..., Array]:
     return jax.vmap(solver, (0, 0, None))
 
 
-def _time_jax(solver: Callable[..., Array], *arrays: Array) -> tuple[float, Any]:
-    program = compiled(_vmapped(solver), *arrays)
-    return median_seconds(lambda: program.call(*arrays))
+def _time_jax(
+    solver: Callable[..., Array], transitions: Array, rewards: Array, discount: Array
+) -> tuple[float, Any]:
+    def program(count: int) -> Callable[[], Any]:
+        arrays = jax.block_until_ready((transitions[:count], rewards[:count], discount))
+        return functools.partial(compiled(_vmapped(solver), *arrays).call, *arrays)
+
+    if jax.default_backend() == "cpu":
+        count = max(CHECKED_PROBLEMS, len(rewards) // 16)
+        seconds, values = median_seconds(program(count))
+        if (scaled := seconds * len(rewards) / count) > 1:
+            return scaled, values
+    return median_seconds(program(len(rewards)))
 
 
 def value_iteration(mdps: tab.MDP, _: float) -> Iterator[Run]:
@@ -89,11 +103,11 @@ def jaxdp(mdps: tab.MDP, _: float) -> Iterator[Run]:
 
 
 def _time_host(solver: Callable[[np.ndarray, np.ndarray], Any], mdps: tab.MDP) -> tuple[float, Any]:
-    count = min(len(mdps.rewards), max(4, 2048 // mdps.num_states))
+    count = min(len(mdps.rewards), max(CHECKED_PROBLEMS, 1024 // mdps.num_states))
     tables = np.asarray(mdps.transitions[:count], np.float64)
     tables /= tables.sum(-1, keepdims=True)
     rewards = np.asarray(mdps.rewards[:count], np.float64)
-    solver(tables[0], rewards[0])  # Numba compiles here.
+    solver(np.full((2, 2, 2), 0.5), np.eye(2))  # Numba compiles here.
     seconds, values = median_seconds(lambda: np.array(list(map(solver, tables, rewards))))
     return seconds * len(mdps.rewards) / count, values
 
@@ -134,7 +148,9 @@ def mdpsolver(mdps: tab.MDP, allowed_error: float) -> Iterator[Run]:
             tranMatProbs=nested(transitions.ravel()[found].tolist()),
             tranMatColumns=nested((found % states).tolist()),
         )
-        model.solve(algorithm=algorithm, tolerance=allowed_error, parallel=parallel)
+        model.solve(
+            algorithm=algorithm, tolerance=allowed_error, parallel=parallel, makeFinalCheck=False
+        )
         return model.getValueVector()
 
     for algorithm, parallel in itertools.product(("mpi", "vi"), (False, True)):

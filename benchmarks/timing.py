@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-_SECONDS_PER_TIMING = 0.4
+_SECONDS_PER_TIMING = 0.5
 _MOST_REPEATS = 15
 
 
@@ -18,9 +18,9 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def median_seconds(call: Callable[[], Any]) -> tuple[float, Any]:
-    """The median after a warm-up. A compiled call that takes over a second is its own warm-up."""
+    """The median after a warm-up. A compiled call that is slow enough is its own warm-up."""
     first, result = timed(call)
-    if first > 1:
+    if first > _SECONDS_PER_TIMING:
         return first, result
     repeats = min(_MOST_REPEATS, max(3, int(_SECONDS_PER_TIMING / first)))
     return statistics.median(timed(call)[0] for _ in range(repeats)), result

@@ -18,7 +18,7 @@ def map_leading_axes(function: Callable[..., Any], arguments: tuple[Any, ...], r
     batch = np.broadcast_shapes(*shapes)
 
     def mapped(*leaves: Array) -> Any:
-        return function(*structure.unflatten(leaves))
+        return function(*jax.tree.unflatten(structure, leaves))
 
     for axis in range(-1, -len(batch) - 1, -1):
         in_axes = [0 if len(shape) >= -axis and shape[axis] != 1 else None for shape in shapes]

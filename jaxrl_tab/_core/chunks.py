@@ -37,6 +37,11 @@ def each(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
+def spread(chunk: State, size: int) -> State:
+    """A chunk in which each problem has its own copy of the shared leaves."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (size, *x.shape[1:])), chunk)
+
+
 @jax.custom_batching.custom_vmap
 def chunk_max(number: Array) -> Array:
     """The maximum over every problem of a `vmap`. It is unbatched, so branches on it are real."""
@@ -65,7 +70,7 @@ class Chunker(NamedTuple):
         return array.reshape(-1, *array.shape[len(self.batch) :])
 
     def positions(self, array: Array) -> Array:
-        """An input that stands in for `array`: where each problem's entry is in `flatten(array)`."""
+        """A stand-in for `array`: where each problem's entry is in `flatten(array)`."""
         shape = array.shape[: len(self.batch)]
         return jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,16 +14,11 @@ _BITS = 32
 _PROBED_ROWS = 4
 
 
-def capacity(columns: int) -> int:
-    """The most nonzeros in a row for which gathers beat dense products."""
-    return 4 if columns < 96 else 8 if columns < 192 else 16 if columns < 512 else 32
-
-
-def looks_sparse(matrices: Array) -> Array:
+def looks_sparse(matrices: Array, capacity: int) -> Array:
     """Whether a few rows, spread over each `[..., rows, columns]` matrix, all fit the capacity."""
-    *_, rows, columns = matrices.shape
+    rows = matrices.shape[-2]
     sample = matrices[..., :: max(1, rows // _PROBED_ROWS) | 1, :]
-    return (sample > 0).sum(-1, dtype=jnp.int32).max(-1) <= capacity(columns)
+    return (sample > 0).sum(-1, dtype=jnp.int32).max(-1) <= capacity
 
 
 def pack(rows: Array) -> Array:
@@ -46,28 +42,32 @@ class Compressed(NamedTuple):
 
     columns: Array
     entries: Array
-    count: Array
+    nonzeros: Array
     """The number of nonzeros in each row."""
     width: Array
     """How many slots the chunk uses."""
     fits: Array
+    widths: tuple[int, ...]
 
     def with_width(self, function: Callable[[Array, Array], Any]) -> Any:
-        """`function(columns, entries)` on the narrowest of a few static widths that holds them."""
-        widths = [w for w in (1, 3, 4, 8, 16, 32) if w <= len(self.columns)]
-        branches = [lambda c, e, w=w: function(c[:w], e[:w]) for w in widths]
-        narrowest = sum((self.width > w).astype(jnp.int32) for w in widths)
+        """`function(columns, entries)` on the narrowest of the static `widths` that holds them."""
+        branches = [lambda c, e, w=w: function(c[:w], e[:w]) for w in self.widths]
+        narrowest = sum((self.width > w).astype(jnp.int32) for w in self.widths)
         return lax.switch(narrowest, branches, self.columns, self.entries)
 
 
 def compress(
-    pattern: Array, wanted: Array, read: Callable[[Array], Array], columns: int, dtype: Any
+    pattern: Array,
+    wanted: Array,
+    read: Callable[[Array], Array],
+    columns: int,
+    widths: tuple[int, ...],
 ) -> Compressed:
     """Unpack `pattern`, far enough to hold the `wanted` rows.
 
     `read(column)` gives each row's entry in the column chosen for that row.
     """
-    slots = capacity(columns)
+    slots = widths[-1]
     count = lax.population_count(pattern).astype(jnp.int32).sum(-1, dtype=jnp.int32)
     needed = jnp.where(wanted, count, 0).max()
     fits = needed <= slots
@@ -89,6 +89,10 @@ def compress(
         )
 
     shape = (slots, *count.shape)
-    start = (pattern, jnp.zeros(shape, jnp.int32), jnp.zeros(shape, dtype))
+    start = (
+        pattern,
+        jnp.zeros(shape, jnp.int32),
+        jnp.zeros(shape, jax.eval_shape(read, count).dtype),
+    )
     _, found, entries = lax.fori_loop(jnp.int32(0), width, extract, start)
-    return Compressed(found, entries, count, width, fits)
+    return Compressed(found, entries, count, width, fits, widths)

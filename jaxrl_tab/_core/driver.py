@@ -11,6 +11,9 @@ from jaxrl_tab._core.chunks import anywhere
 Report = TypeVar("Report")
 Detail = TypeVar("Detail")
 
+Patience = Callable[[Array, Array], Array]
+"""`(round, the last step's factor on the error) -> whether a method is worth another step`."""
+
 
 def iterate(
     measure: Callable[[Array, Array], tuple[Report, Detail]],

@@ -10,12 +10,14 @@ from jax.custom_derivatives import SymbolicZero
 def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     """The tangent of `function(primal)`, with no work for leaves whose tangent is symbolic zero."""
     leaves, structure = jax.tree.flatten(primal)
-    tangents = structure.flatten_up_to(tangent)
+    tangents = jax.tree.leaves(tangent)
     moving = [i for i, x in enumerate(tangents) if not _is_zero(x)]
 
     def of_moving(*arrays: Any) -> Any:
         replaced = dict(zip(moving, arrays, strict=True))
-        return function(structure.unflatten(replaced.get(i, x) for i, x in enumerate(leaves)))
+        return function(
+            jax.tree.unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, [leaves[i] for i in moving], [tangents[i] for i in moving])[1]
 

@@ -36,16 +36,18 @@ def look_up(array: Array, index: Any) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def norm(vector: Array, transposed: bool) -> Array:
-    """The norm, over the first axis, in which P or its transpose never expands."""
-    return jnp.abs(vector).sum(0) if transposed else jnp.abs(vector).max(0)
-
-
-def partial_sums(apply: Callable[[Array], Array], vector: Array, stride: int) -> Array:
+def partial_sums(
+    apply: Callable[[Array], Array], vector: Array, stride: int, unroll: int = 1
+) -> Array:
     """The series Σₖ applyᵏ(vector) after one, two and three strides of sweeps."""
 
+    def sweep(_: Array, total: Array) -> Array:
+        total = vector + apply(total)
+        # Fused into the next sweep, this one would be computed again for each successor.
+        return lax.optimization_barrier(total) if unroll > 1 else total
+
     def one_stride(total: Array, _: None) -> tuple[Array, Array]:
-        total = lax.fori_loop(0, stride, lambda _, x: vector + apply(x), total)
+        total = lax.fori_loop(0, stride, sweep, total, unroll=unroll)
         return total, total
 
     return lax.scan(one_stride, vector, length=3)[1]
@@ -57,14 +59,15 @@ def sparse_partial_sums(
     discount: Array,
     vector: Array,
     stride: int,
+    unroll: int,
     transposed: bool,
 ) -> Array:
-    """`partial_sums` for a chain held as `[K, S]` arrays. A deterministic one jumps to the limit."""
+    """`partial_sums` for a `[K, S]` chain. A deterministic one jumps straight to the limit."""
     weights = discount * probabilities
     if len(successors) == 1:
         return jnp.stack([by_jumps(successors[0], weights[0], discount, vector, transposed)] * 3)
     apply = functools.partial(multiply_sparse, successors, weights, transposed=transposed)
-    return partial_sums(apply, vector, stride)
+    return partial_sums(apply, vector, stride, unroll)
 
 
 def extrapolate(vector: Array, sums: Array, *, up_to_constant: bool) -> Array:

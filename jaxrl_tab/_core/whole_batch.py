@@ -36,7 +36,7 @@ def call_on_whole_batch(function: Callable[..., Any], argument: Any, like: Any) 
         results=tuple((x.shape, x.dtype) for x in templates),
         depth=0,
     )
-    return result_structure.unflatten(results)
+    return jax.tree.unflatten(result_structure, results)
 
 
 def _batch_shape(leaves: Sequence[Any], depth: int) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from jax import Array
 
 
 def launch(
-    kernel: Any, inputs: Sequence[Array], outputs: Sequence[jax.ShapeDtypeStruct], **constants: Any
+    kernel: Any, inputs: Sequence[Any], outputs: Sequence[jax.ShapeDtypeStruct], **constants: Any
 ) -> Sequence[Array]:
     """Run one program for each entry along the first axis of the outputs."""
     import jax_triton

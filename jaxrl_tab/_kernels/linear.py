@@ -1,7 +1,9 @@
 """Iterative refinement of (I - γP)x = b or its transpose, one program for each system."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import triton
@@ -12,17 +14,40 @@ from jaxrl_tab._kernels import launch
 from jaxrl_tab._kernels.tiles import chosen_rows, mixed_rows, resolve
 
 
+class Request(NamedTuple):
+    """N systems on the chains of `tables[positions]`, each with its own entry in every array."""
+
+    positions: Array
+    policies: Array
+    discounts: Array
+    terminals: Array
+    vectors: Array
+    targets: Array
+
+
 @triton.jit
-def _norm(vector, TRANSPOSED: tl.constexpr):
+def _norm(vector: tl.tensor, TRANSPOSED: tl.constexpr) -> tl.tensor:
     total = tl.sum(tl.abs(vector), 0)
     return total if TRANSPOSED else tl.max(tl.abs(vector), 0) + 0 * total  # `max` alone drops NaN.
 
 
 @triton.jit
 def kernel(
-    tables, positions, policies, discounts, terminals, vectors, targets, x_out, misfit_out,
-    STATES: tl.constexpr, ACTIONS: tl.constexpr, TILE: tl.constexpr, MIXED: tl.constexpr, TRANSPOSED: tl.constexpr,
-):  # fmt: skip
+    tables: tl.tensor,
+    positions: tl.tensor,
+    policies: tl.tensor,
+    discounts: tl.tensor,
+    terminals: tl.tensor,
+    vectors: tl.tensor,
+    targets: tl.tensor,
+    x_out: tl.tensor,
+    misfit_out: tl.tensor,
+    STATES: tl.constexpr,
+    ACTIONS: tl.constexpr,
+    TILE: tl.constexpr,
+    MIXED: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+) -> None:
     problem = tl.program_id(0).to(tl.int64)
     table = tables + tl.load(positions + problem).to(tl.int64) * (STATES * ACTIONS * STATES)
     state = tl.arange(0, TILE)
@@ -59,23 +84,14 @@ def kernel(
     tl.store(misfit_out + problem, misfit)
 
 
-def solve(
-    tables: Array,
-    positions: Array,
-    policy: Array,
-    discount: Array,
-    terminal: Array,
-    vectors: Array,
-    target: Array,
-    *,
-    transposed: bool,
-) -> Sequence[Array]:
-    """x, and the norm of its residual over its own, for the chains in `tables[positions]`."""
+def solve(tables: Array, request: Request, *, transposed: bool) -> Sequence[Array]:
+    """x, and the norm of its residual over its own, which is NaN after a failure."""
+    chex.assert_tree_shape_prefix(request, request.targets.shape)
     return launch.launch(
         kernel,
-        (tables, positions, policy, discount, terminal.astype(jnp.int8), vectors, target),
-        [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (vectors, target)],
-        MIXED=jnp.issubdtype(policy.dtype, jnp.floating),
+        (tables, *request._replace(terminals=request.terminals.astype(jnp.int8))),
+        [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (request.vectors, request.targets)],
+        MIXED=jnp.issubdtype(request.policies.dtype, jnp.floating),
         TRANSPOSED=transposed,
         **launch.geometry(tables),
     )

@@ -36,7 +36,13 @@ class Request(NamedTuple):
 
 
 @triton.jit
-def _row_sums(rows, stored, STATES: tl.constexpr, ACTIONS: tl.constexpr, TILE: tl.constexpr):
+def _row_sums(
+    rows: tl.tensor,
+    stored: tl.tensor,
+    STATES: tl.constexpr,
+    ACTIONS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
     """Σp(V′-V), Σp|V′-V|, the nonzeros, and Σp, in each row. A negative p makes the count NaN.
 
     Narrow strips keep most of each sum within one thread, and few registers in use.
@@ -60,10 +66,28 @@ def _row_sums(rows, stored, STATES: tl.constexpr, ACTIONS: tl.constexpr, TILE: t
 
 @triton.jit
 def kernel(
-    tables, positions, rewards, discounts, terminals, weights, starts, span_targets, span_fractions, step_limits,
-    values_out, steps_out, drift_out, spread_out, count_out, mass_out,
-    STATES: tl.constexpr, ACTIONS: tl.constexpr, TILE: tl.constexpr, EVALUATE: tl.constexpr, EPSILON: tl.constexpr,
-):  # fmt: skip
+    tables: tl.tensor,
+    positions: tl.tensor,
+    rewards: tl.tensor,
+    discounts: tl.tensor,
+    terminals: tl.tensor,
+    weights: tl.tensor,
+    starts: tl.tensor,
+    span_targets: tl.tensor,
+    span_fractions: tl.tensor,
+    step_limits: tl.tensor,
+    values_out: tl.tensor,
+    steps_out: tl.tensor,
+    drift_out: tl.tensor,
+    spread_out: tl.tensor,
+    count_out: tl.tensor,
+    mass_out: tl.tensor,
+    STATES: tl.constexpr,
+    ACTIONS: tl.constexpr,
+    TILE: tl.constexpr,
+    EVALUATE: tl.constexpr,
+    EPSILON: tl.constexpr,
+) -> None:
     problem = tl.program_id(0).to(tl.int64)
     table = tables + tl.load(positions + problem).to(tl.int64) * (STATES * ACTIONS * STATES)
     pairs = problem * (STATES * ACTIONS)
@@ -128,7 +152,7 @@ def kernel(
         drift, spread, count, mass = _row_sums(
             table + action * STATES, stored, STATES, ACTIONS, TILE
         )
-        out = pairs + action * STATES + state
+        out = pairs + state * ACTIONS + action
         tl.store(drift_out + out, drift, real)
         tl.store(spread_out + out, spread, real)
         tl.store(count_out + out, count, real)
@@ -139,18 +163,22 @@ def search(tables: Array, request: Request) -> Sequence[Array]:
     """Centred values, the steps taken, and their four `[N, S, A]` `_row_sums`."""
     count, states, actions = request.rewards.shape
     dtype, evaluate = tables.dtype, request.weights is not None
-    chex.assert_axis_dimension(tables, 2, actions)
+    request = request._replace(
+        terminals=request.terminals.astype(jnp.int8),
+        weights=request.weights if evaluate else request.rewards,  # A pointer that is never read.
+    )
+    # A wrong shape would read outside the arrays without a word.
+    chex.assert_shape(tables, (None, states, actions, states))
     chex.assert_tree_shape_prefix(request, (count,))
-    values, steps, *sums = launch.launch(
+    return launch.launch(
         kernel,
-        (tables, *(request if evaluate else request._replace(weights=request.rewards))),
+        (tables, *request),
         (
             jax.ShapeDtypeStruct((count, states), dtype),
             jax.ShapeDtypeStruct((count,), jnp.int32),
-            *[jax.ShapeDtypeStruct((count, actions, states), dtype)] * 4,
+            *[jax.ShapeDtypeStruct((count, states, actions), dtype)] * 4,
         ),
         EVALUATE=evaluate,
         EPSILON=float(jnp.finfo(dtype).eps),
         **launch.geometry(tables),
     )
-    return values, steps, *(total.mT for total in sums)

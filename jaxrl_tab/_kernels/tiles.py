@@ -6,8 +6,13 @@ import triton.language as tl
 
 @triton.jit
 def chosen_rows(
-    table, actions, acting, STATES: tl.constexpr, ACTIONS: tl.constexpr, TILE: tl.constexpr
-):
+    table: tl.tensor,
+    actions: tl.tensor,
+    acting: tl.tensor,
+    STATES: tl.constexpr,
+    ACTIONS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tensor:
     """Each acting state's row for its action, and zeros elsewhere."""
     state = tl.arange(0, TILE)
     offsets = ((state * ACTIONS + actions) * STATES)[:, None] + state[None, :]
@@ -16,8 +21,13 @@ def chosen_rows(
 
 @triton.jit
 def mixed_rows(
-    table, weights, acting, STATES: tl.constexpr, ACTIONS: tl.constexpr, TILE: tl.constexpr
-):
+    table: tl.tensor,
+    weights: tl.tensor,
+    acting: tl.tensor,
+    STATES: tl.constexpr,
+    ACTIONS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tensor:
     """Each acting state's normalised rows, averaged with the `[S, A]` weights."""
     state = tl.arange(0, TILE)
     matrix = tl.zeros([TILE, TILE], table.dtype.element_ty)
@@ -29,12 +39,12 @@ def mixed_rows(
 
 
 @triton.jit
-def _larger(a, b, c, d):
+def _larger(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     return tl.maximum(a, c), tl.maximum(b, d)
 
 
 @triton.jit
-def extremes(vector, real):
+def extremes(vector: tl.tensor, real: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """The largest and smallest real entries, for the barriers of one reduction."""
     pair = tl.where(real, vector, float("-inf")), tl.where(real, -vector, float("-inf"))
     high, minus_low = tl.reduce(pair, 0, _larger)
@@ -43,21 +53,21 @@ def extremes(vector, real):
 
 @triton.jit
 def resolve(
-    matrix,
-    acting,
-    discount,
-    vector,
-    size,
+    matrix: tl.tensor,
+    acting: tl.tensor,
+    discount: tl.tensor,
+    vector: tl.tensor,
+    size: tl.tensor,
     STATES: tl.constexpr,
     TILE: tl.constexpr,
     TRANSPOSED: tl.constexpr,
     UP_TO_CONSTANT: tl.constexpr,
-):
+) -> tl.tensor:
     """Nearly (I - γP)⁻¹·vector, as (I + γP)(I + (γP)²)(I + (γP)⁴)… with float16 squarings.
 
-    Each power is rescaled to be stochastic, so rounding cannot compound into growth or decay. States
-    that do not act are made absorbing for that, and their entries scaled to count only once. `size`
-    is about that of the vector, and keeps it within the range of float32.
+    Each power is rescaled to be stochastic, so rounding cannot compound into growth or decay.
+    States that do not act are made absorbing for that, and their entries scaled to count only once.
+    `size` is about that of the vector, and keeps it within the range of float32.
     """
     state = tl.arange(0, TILE)
     real = state < STATES

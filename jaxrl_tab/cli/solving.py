@@ -84,7 +84,7 @@ def _fail(message: str) -> NoReturn:
 
 @contextlib.contextmanager
 def _errors_as_one_line(*also: type[Exception]) -> Iterator[None]:
-    expected = (tab.InvalidModelError, tab.ConvergenceWarning, *also)
+    expected: tuple[type[Exception], ...] = (tab.InvalidModelError, tab.ConvergenceWarning, *also)
     with warnings.catch_warnings():
         warnings.simplefilter("error", tab.ConvergenceWarning)
         try:

@@ -128,7 +128,8 @@ def _report(status: np.ndarray, mdp: MDP, arrays: dict[str, Array], ranks: dict[
         warnings.warn(f"{worst.name}: {which} {_REMEDIES[worst]}", ConvergenceWarning, stacklevel=5)
         return
     inputs = jax.lax.stop_gradient(_cast(mdp, arrays))
-    _, faults = _prepare(*select_problem(inputs, (_ranks(mdp), ranks), first), with_rows=True)
+    one_mdp, its_arrays = select_problem(inputs, (_ranks(mdp), ranks), first)
+    _, faults = _prepare(one_mdp, its_arrays, with_rows=True)
     # A sum at the very edge of the tolerance may pass when it is added in another order.
     causes = (fault.explain(mdp.names) for fault in faults if fault.broken.any())
     cause = next(causes, "a row of the transitions does not sum to 1")

@@ -77,7 +77,7 @@ class MDP:
             self.check()
 
     def check(self, **others: tuple[Any, str]) -> Shape:
-        """Check shapes and types, with `others` as `(array, axis letters)`. Return the batch shape."""
+        """The batch shape, after checking types and shapes; `others` are `(array, axes)`."""
         arrays = {
             field: (vars(self)[field], letters) for field, letters in declared_axes(self).items()
         }
@@ -174,7 +174,7 @@ def _check_type(field: str, array: Any) -> None:
     if not (hasattr(array, "dtype") or isinstance(array, int | float)):
         raise InvalidModelError(f"{field} must be an array, not {type(array).__name__}")
     dtype = np.result_type(getattr(array, "dtype", array))
-    if field in _MASKS and dtype != bool:
+    if field in _MASKS and dtype.kind != "b":
         raise InvalidModelError(f"{field} must be a boolean mask, not {dtype}")
     if dtype.kind not in "biuf" and not jnp.issubdtype(dtype, jnp.floating):
         raise InvalidModelError(f"{field} must hold real numbers, not {dtype}")

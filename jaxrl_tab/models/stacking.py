@@ -29,7 +29,8 @@ def pad(mdp: MDP, *, states: int | None = None, actions: int | None = None) -> M
     }
     if any(want[axis] < have[axis] for axis in have):
         raise ValueError(
-            f"cannot pad {have['S']} states and {have['A']} actions down to {want['S']} and {want['A']}"
+            f"cannot pad {have['S']} states and {have['A']} actions "
+            f"down to {want['S']} and {want['A']}"
         )
     needed = ["terminal", "initial"] * (want["S"] > have["S"]) + ["legal"] * (want["A"] > have["A"])
     fields: dict[str, Any] = {}

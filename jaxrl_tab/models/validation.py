@@ -164,7 +164,7 @@ def _policy_faults(policy: Array, legal: Array, terminal: Array) -> Iterator[Fau
     if jnp.issubdtype(policy.dtype, jnp.integer):
         actions = legal.shape[1]
         taken = policy[:, None] == jnp.arange(actions, dtype=policy.dtype)[None]
-        message = f"the policy takes action {{value}} in {{place}}, but the actions are 0 to {actions - 1}"
+        message = f"the policy takes action {{value}} in {{place}}, outside 0 to {actions - 1}"
         yield Fault(acting & ~taken.any(1), message, policy)
     else:
         taken = policy > 0

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
 from jaxrl_tab._core.batching import map_leading_axes
 from jaxrl_tab._core.shapes import check_shapes
@@ -19,8 +19,8 @@ def check_sizes(least: int = 1, **sizes: Any) -> None:
             raise ValueError(f"{name} must be an integer of at least {least}, not {size!r}")
 
 
-def check_range(highest: float, **parameters: ArrayLike) -> None:
-    """Refuse concrete values outside [0, highest]. Traced ones are left to the model's validation."""
+def check_range(highest: float, **parameters: Any) -> None:
+    """Refuse concrete values outside [0, highest]. Traced ones are left to the solvers' checks."""
     for name, parameter in parameters.items():
         array = jnp.asarray(parameter)
         inside = ((array >= 0) & (array <= highest)).all()

@@ -102,9 +102,9 @@ def inventory(
 ) -> MDP:
     """Order stock, up to `capacity`, against random demand, starting with none.
 
-    The state is the stock and the action the order, which arrives at once. `demand` `[..., D]` holds
-    the probabilities of 0 to D - 1 units, and unmet demand is lost. `holding_cost` is paid on the
-    stock after ordering. The defaults are the example in section 3.2 of Puterman (1994).
+    The state is the stock and the action the order, which arrives at once. `demand` `[..., D]`
+    holds the probabilities of 0 to D - 1 units, and unmet demand is lost. `holding_cost` is paid on
+    the stock after ordering. The defaults are the example in section 3.2 of Puterman (1994).
     """
     check_sizes(capacity=capacity)
     check_range(1, demand=demand)

@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -29,12 +28,12 @@ def test_compression_is_lossless(columns):
 
     def unpack(matrix):
         return compress.compress(
-            compress.pack(matrix), True, lambda c: matrix[np.arange(50), c], columns, matrix.dtype
+            compress.pack(matrix), True, lambda c: matrix[np.arange(50), c], columns, (4,)
         )
 
-    rows = jax.jit(each(unpack))(matrix[None])
+    rows = unpack(jnp.asarray(matrix))
     rebuilt = np.zeros_like(matrix)
-    np.add.at(rebuilt, (np.arange(50), np.asarray(rows.columns[0])), np.asarray(rows.entries[0]))
+    np.add.at(rebuilt, (np.arange(50), np.asarray(rows.columns)), np.asarray(rows.entries))
     np.testing.assert_array_equal(rebuilt, matrix)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl_tab as tab
-from jaxrl_tab.mdp._search import linear
+from jaxrl_tab.mdp._search import linear, refinement
 from tests import support
 
 
@@ -137,7 +137,7 @@ def test_bad_problems_leave_gradients_of_shared_arrays_finite():
 
 @pytest.mark.parametrize("states", [3, 40])
 def test_a_failed_linear_solve_gives_nan(states):
-    singular = linear.System(
+    singular = refinement.System(
         jnp.eye(states)[:, None],
         jnp.zeros(states, jnp.int32),
         jnp.float32(1),

@@ -61,7 +61,7 @@ def test_ties_in_a_symmetric_grid(solve):
 
 @pytest.mark.parametrize("penalty", [-np.inf, -1e9])
 def test_masking_by_reward_equals_masking_by_legal(solve, penalty):
-    legal = REWARDS < REWARDS.max(1, keepdims=True)
+    legal = REWARDS.max(1, keepdims=True) > REWARDS
     masked = solve(tab.MDP(ROWS, REWARDS, 0.9, legal=legal))
     penalised = solve(tab.MDP(ROWS, np.where(legal, REWARDS, penalty), 0.9))
     np.testing.assert_allclose(penalised.values, masked.values, rtol=1e-6)

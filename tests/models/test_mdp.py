@@ -72,7 +72,7 @@ def test_transition_rewards_follow_replaced_transitions():
 
 
 def test_action_first_arrays():
-    legal = REWARDS > REWARDS.min()
+    legal = REWARDS.min() < REWARDS
     mdp = tab.MDP.from_action_first(ROWS.swapaxes(0, 1), REWARDS.T, 0.9, legal=legal.T)
     for ours, expected in zip(jax.tree.leaves(mdp), (ROWS, REWARDS, 0.9, legal), strict=True):
         np.testing.assert_array_equal(ours, expected)

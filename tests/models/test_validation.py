@@ -79,7 +79,7 @@ def test_entries_that_cannot_matter_may_hold_anything(field, index):
 @pytest.mark.parametrize(
     ("policy", "message"),
     [
-        ([0, 2, 0], "takes action 2 in state 1, but the actions are 0 to 1"),
+        ([0, 2, 0], "takes action 2 in state 1, outside 0 to 1"),
         ([0, -1, 0], "takes action -1 in state 1"),
         ([1, 0, 0], "illegal action at state 0, action 1"),
         ([[0.5, 0.5], [1, 0], [1, 0]], "illegal action at state 0, action 1"),

@@ -29,8 +29,8 @@ class Backup(NamedTuple):
     """Σp(V′-V) with the row normalised."""
     error: Array
     """A bound on the rounding in `drift`, in units of the roundoff."""
-    count: Array
-    """At least the number of nonzeros."""
+    nonzeros: Array
+    """Their number, or more."""
     mass: Array
     """Σp, or NaN if an entry is negative."""
 
@@ -69,7 +69,7 @@ def certify(
     error = backup.error + 2 * jnp.abs(backup.drift) + 3 * jnp.abs(leak)
     gross = problem.gross_rewards
     if gross is not None:
-        error += (2 * backup.count + 6) * gross
+        error += (2 * backup.nonzeros + 6) * gross
     own_roundings = 4 if policy is None else 8 + 2 * advantage.shape[1]
     error = jnp.where(live, error, 0) + own_roundings * jnp.abs(advantage)
     error = jnp.where(advantage > -jnp.inf, unit * error, 0)

@@ -29,9 +29,9 @@ def _census(transitions: Array) -> tuple[Array, Array]:
 
 def backups(transitions: Array) -> Callable[[Array], Backup]:
     """Backups with the tightest rounding bound, after one pass to count and add up the rows."""
-    count, mass = reductions.sums(_census(transitions), 2)
+    census = reductions.sums(_census(transitions), 2)
     return lambda values: backup_from_sums(
-        *reductions.sums(_moves(transitions, values), 2), count, mass
+        *reductions.sums(_moves(transitions, values), 2), *census
     )
 
 
@@ -43,7 +43,7 @@ def back_up_in_one_pass(transitions: Array, values: Array) -> Backup:
 
 
 def back_up_by_product(transitions: Array, nonnegative: Array, values: Array) -> Backup:
-    """One matrix product: faster on a CPU or a shared table, and nearly as tight if rows are full."""
+    """One matrix product: faster on a CPU or a shared table, and nearly as tight on full rows."""
     states = len(values)
     values -= values.mean()
     columns = jnp.stack([values, jnp.abs(values), jnp.ones_like(values)])

@@ -1,12 +1,13 @@
 """Step a problem's values towards the fixed point, certifying each iterate."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
-from jaxrl_tab._core.driver import iterate
+from jaxrl_tab._core.driver import Patience, iterate
 from jaxrl_tab._core.precision import relative_tolerance
 from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
@@ -19,9 +20,6 @@ from jaxrl_tab.mdp._search.problem import (
     starting_values,
 )
 from jaxrl_tab.mdp.solution import Path
-
-Patience = Callable[[Array, Array], Array]
-"""`(round, the last step's factor on the bound) -> whether this method is worth another step`."""
 
 
 def descend(
@@ -71,7 +69,7 @@ def with_opening_guess(
     earned = jnp.where(problem.live, problem.rewards, leak * problem.rewards)
     target = relative_tolerance(leak.dtype) / 3  # The forecast is rough.
 
-    def one_sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def one_sweep(carry: Any) -> Any:
         values, previous, rounds, running = carry
         gain = earned + jnp.where(problem.live, problem.discount * drift(values), 0)
         residual = over_actions(problem.policy, gain) - leak * values

@@ -1,10 +1,8 @@
 """Let the Triton kernel propose values, and certify them here."""
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.chunks import each
+from jaxrl_tab._core.chunks import each, spread
 from jaxrl_tab._core.precision import relative_tolerance
 from jaxrl_tab.mdp._search.certificate import backup_from_sums, certify
 from jaxrl_tab.mdp._search.problem import Estimate, Problem, as_probabilities, starting_values
@@ -27,7 +25,7 @@ def solve(tables: Array, problems: Problem, earlier: Estimate) -> Estimate:
             positions=problem.transitions,
             rewards=rewards,
             discounts=problem.discount,
-            terminals=problem.terminal.astype(jnp.int8),
+            terminals=problem.terminal,
             weights=None if policy is None else as_probabilities(policy, rewards),
             starts=starting_values(problem),
             span_targets=leak * (0 if tol is None else tol),
@@ -38,8 +36,5 @@ def solve(tables: Array, problems: Problem, earlier: Estimate) -> Estimate:
     def judge(problem: Problem, values: Array, steps: Array, *sums: Array) -> Estimate:
         return certify(problem, values, backup_from_sums(*sums), steps, Path.KERNEL)[0]
 
-    size = len(earlier.steps)
-    requests = jax.tree.map(
-        lambda x: jnp.broadcast_to(x, (size, *x.shape[1:])), each(request)(problems)
-    )
+    requests = spread(each(request)(problems), len(earlier.steps))
     return each(judge)(problems, *newton.search(tables, requests))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core import resolvent
+from jaxrl_tab._core.chunks import spread
 from jaxrl_tab.mdp._search import dense
 from jaxrl_tab.mdp._search.certificate import Direction
 from jaxrl_tab.mdp._search.descent import descend, with_opening_guess
@@ -23,13 +24,11 @@ from jaxrl_tab.mdp.solution import Path
 
 def solve(problems: Problem, earlier: Estimate) -> Estimate:
     """Solve a chunk, handing it to the shared code as if it were one problem."""
-    size = len(earlier.steps)
-
-    def to_lanes(array: Array) -> Array:
-        return jnp.moveaxis(jnp.broadcast_to(array, (size, *array.shape[1:])), 0, -1)
-
+    lanes = jax.tree.map(
+        lambda x: jnp.moveaxis(x, 0, -1), spread((problems, earlier), len(earlier.steps))
+    )
     # The barrier keeps the slow transposition from being fused into each of its readers.
-    estimate = _solve(*lax.optimization_barrier(jax.tree.map(to_lanes, (problems, earlier))))
+    estimate = _solve(*lax.optimization_barrier(lanes))
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), estimate)
 
 

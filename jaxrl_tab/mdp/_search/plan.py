@@ -53,21 +53,21 @@ class _Batch:
         return self.first(lanes.solve, self.problems, 2 * self.states * (self.actions + 2), LANES)
 
     def sparse_sweeps(self) -> Estimate:
-        stride, budget = sparse_effort(self.platform, self.states)
-        method = functools.partial(
-            sparse.sweep_successors, self.tables, stride=stride, budget=budget
-        )
-        slots = compress.capacity(self.states)
-        per_state = (2 * slots + self.states // 16) * self.actions + 2 * slots
+        effort = sparse_effort(self.platform, self.states)
+        slots = effort.widths[-1]
+        per_state = 4 * slots
+        if len(self.tables) > 1:
+            per_state += (2 * slots + self.states // 16) * self.actions
         if self.platform == "cpu":
             per_state = self.chunker.budget  # Alone, a problem's gathers are three times as fast.
 
         def attempt() -> Estimate:
             inputs = (self.by_position(), compress.pack(self.problems.transitions))
-            return self.first(each(lambda x, earlier: method(*x, earlier)), inputs, per_state)
+            stage = each(functools.partial(sparse.sweep_successors, self.tables, effort))
+            return self.first(stage, inputs, per_state)
 
         rows = self.tables.reshape(len(self.tables), -1, self.states)
-        return lax.cond(compress.looks_sparse(rows).any(), attempt, lambda: self.blank)
+        return lax.cond(compress.looks_sparse(rows, slots).any(), attempt, lambda: self.blank)
 
     def opening_sweeps(self, estimates: Estimate) -> Estimate:
         shared = len(self.tables) < len(estimates.steps)

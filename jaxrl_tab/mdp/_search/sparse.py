@@ -8,16 +8,19 @@ from jaxrl_tab._core.compress import compress
 from jaxrl_tab.mdp._search.certificate import Backup, Direction, backup_from_sums
 from jaxrl_tab.mdp._search.descent import descend
 from jaxrl_tab.mdp._search.problem import Estimate, Problem
+from jaxrl_tab.mdp._search.tuning import SparseEffort
 from jaxrl_tab.mdp.solution import Path
 
 
 def sweep_successors(
-    tables: Array, problem: Problem, pattern: Array, earlier: Estimate, *, stride: int, budget: int
+    tables: Array, effort: SparseEffort, inputs: tuple[Problem, Array], earlier: Estimate
 ) -> Estimate:
-    """Take up to `budget` steps of three strides of sweeps, if the rows are sparse enough.
+    """Take up to a budget of steps, if the rows are sparse enough.
 
-    `problem.transitions` is a position in `tables`, so that only the nonzeros are ever copied.
+    `inputs` is a problem and its packed pattern of nonzeros. Its `transitions` is a position in
+    `tables`, so that only the nonzeros are ever copied.
     """
+    problem, pattern = inputs
     states, actions = problem.rewards.shape
     state, action = jnp.indices((states, actions), jnp.int32)
     rows = compress(
@@ -25,7 +28,7 @@ def sweep_successors(
         problem.live,
         lambda column: resolvent.look_up(tables, (problem.transitions, state, action, column)),
         states,
-        tables.dtype,
+        effort.widths,
     )
     mass = jnp.where(rows.entries < 0, jnp.nan, rows.entries).sum(0)
 
@@ -34,14 +37,20 @@ def sweep_successors(
             moves = probabilities * (resolvent.look_up(values, successors) - values[None, :, None])
             return moves.sum(0), jnp.abs(moves).sum(0)
 
-        return backup_from_sums(*rows.with_width(sums), rows.count, mass)
+        drift, spread = rows.with_width(sums)
+        return backup_from_sums(drift, spread, rows.nonzeros, mass)
 
     def correct(direction: Direction, _: Array) -> Array:
         def sweep(successors: Array, probabilities: Array) -> Array:
             probabilities = jnp.where(problem.live[None], probabilities / mass[None], 0)
             chain = _chain(successors, probabilities, direction.policy)
             return resolvent.sparse_partial_sums(
-                *chain, problem.discount, direction.residual, stride, transposed=False
+                *chain,
+                problem.discount,
+                direction.residual,
+                effort.stride,
+                effort.unroll,
+                transposed=False,
             )
 
         return resolvent.extrapolate(
@@ -54,7 +63,7 @@ def sweep_successors(
         back_up,
         correct,
         path=Path.SPARSE_SWEEPS,
-        patience=lambda rounds, _: rows.fits & (rounds < budget),
+        patience=lambda rounds, _: rows.fits & (rounds < effort.budget),
     )
     return Estimate(*(jnp.where(rows.fits, *pair) for pair in zip(estimate, earlier, strict=True)))
 

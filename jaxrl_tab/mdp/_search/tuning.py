@@ -1,4 +1,6 @@
-"""The sizes at which one method gives way to another, as measured by the benchmarks."""
+"""The sizes at which one method gives way to another."""
+
+from typing import NamedTuple
 
 from jaxrl_tab import _kernels
 from jaxrl_tab.mdp.solution import Path
@@ -16,6 +18,22 @@ def fused_path(platform: str, states: int) -> Path | None:
     return Path.LANES if states <= 16 else None
 
 
-def sparse_effort(platform: str, states: int) -> tuple[int, int]:
-    """Sweeps in one stride, and the steps that cost about as much as solving by dense algebra."""
-    return (6, max(16, states // 4)) if platform == "cpu" else (16, 64)
+class SparseEffort(NamedTuple):
+    """How to sweep compressed rows."""
+
+    widths: tuple[int, ...]
+    """The numbers of successors to compile for. Beyond the last, dense products are faster."""
+    stride: int
+    """A step takes three strides of this many sweeps, and then a backup."""
+    unroll: int
+    budget: int
+    """The steps that cost about as much as solving by dense algebra."""
+
+
+def sparse_effort(platform: str, states: int) -> SparseEffort:
+    widest = 4 if states < 96 else 8 if states < 192 else 16 if states < 512 else 32
+    if platform == "cpu":
+        widths = tuple(width for width in (1, 3, 4, 8, 16, 32) if width <= widest)
+        return SparseEffort(widths, stride=6, unroll=1, budget=max(16, states // 4))
+    # Launches cost more than the sweeps themselves, so padding is cheap and loops are dear.
+    return SparseEffort(tuple(sorted({1, 4, widest})), stride=12, unroll=6, budget=64)
