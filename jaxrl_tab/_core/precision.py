@@ -14,6 +14,11 @@ def contract(subscripts: str, *operands: ArrayLike) -> Array:
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
 
 
+def finite(array: Array) -> Array:
+    """`array` with 0 for NaN and infinities, which a zero cotangent would not cancel."""
+    return jnp.where(jnp.isfinite(array), array, 0)
+
+
 def roundoff(dtype: DTypeLike) -> float:
     """The largest relative error of one rounding."""
     return float(jnp.finfo(dtype).eps) / 2

@@ -36,18 +36,26 @@ def look_up(array: Array, index: Any) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def partial_sums(
-    apply: Callable[[Array], Array], vector: Array, stride: int, unroll: int = 1
+def add_terms(
+    apply: Callable[[Array], Array], vector: Array, total: Array, terms: int, unroll: int = 1
 ) -> Array:
-    """The series Σₖ applyᵏ(vector) after one, two and three strides of sweeps."""
+    """Extend a partial sum of the series Σₖ applyᵏ(vector), by one sweep for each term."""
 
     def sweep(_: Array, total: Array) -> Array:
         total = vector + apply(total)
         # Fused into the next sweep, this one would be computed again for each successor.
         return lax.optimization_barrier(total) if unroll > 1 else total
 
+    return lax.fori_loop(0, terms, sweep, total, unroll=unroll)
+
+
+def partial_sums(
+    apply: Callable[[Array], Array], vector: Array, stride: int, unroll: int = 1
+) -> Array:
+    """That series after one, two and three strides of sweeps."""
+
     def one_stride(total: Array, _: None) -> tuple[Array, Array]:
-        total = lax.fori_loop(0, stride, sweep, total, unroll=unroll)
+        total = add_terms(apply, vector, total, stride, unroll)
         return total, total
 
     return lax.scan(one_stride, vector, length=3)[1]

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxrl_tab._core.precision import contract
+from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab.mdp._search import linear
 from jaxrl_tab.mdp._search.problem import as_probabilities
-from jaxrl_tab.models.validation import Prepared, finite
+from jaxrl_tab.models.validation import Prepared
 
 
 @jax.custom_jvp
@@ -41,7 +41,7 @@ def continuation(model: Prepared, values: Array) -> Array:
 
 def action_weights(model: Prepared, policy: Array) -> Array:
     """`[S, A]` factors that turn the stored rows into the policy's normalised chain."""
-    mass = jnp.where(model.live, finite(model.transitions).sum(2), 1)
+    mass = jnp.where(model.live, model.transitions.sum(2), 1)
     return jnp.where(model.live, as_probabilities(policy, model.rewards) / mass, 0)
 
 

@@ -69,7 +69,7 @@ def _fixed_point(plan: Plan, model: Prepared, settings: _Settings) -> tuple[Arra
         discount=model.discount,
         terminal=model.terminal,
         policy=model.policy,
-        gross_rewards=model.gross_rewards,
+        averaging=model.averaging,
         start=settings.init,
         tol=settings.tol,
         max_steps=settings.max_steps,

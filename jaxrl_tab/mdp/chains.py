@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.precision import contract
+from jaxrl_tab._core.precision import finite
+from jaxrl_tab._core.reductions import short_sum
 from jaxrl_tab.mdp._dynamics import action_weights, continuation, resolve
 from jaxrl_tab.mdp._frontend import Algorithm, finished, policy_argument, run
 from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.models.mdp import MDP
-from jaxrl_tab.models.validation import Prepared, finite
+from jaxrl_tab.models.validation import Prepared
 
 
 def transition_matrix(mdp: MDP, policy: ArrayLike) -> Array:
@@ -64,9 +65,8 @@ def _policy(model: Prepared) -> Array:
 
 
 def _transition_matrix(model: Prepared) -> tuple[Array, Array]:
-    matrix = contract(
-        "sa,sat->st", action_weights(model, _policy(model)), finite(model.transitions)
-    )
+    weights = action_weights(model, _policy(model))[..., None]
+    matrix = short_sum(lambda w, rows: w * finite(rows), weights, model.transitions, axis=1)
     return finished(model, jnp.where(jnp.diag(model.terminal), 1, matrix))
 
 

@@ -18,7 +18,7 @@ class Path(enum.IntEnum):
     LANES = 1
     """Policy iteration on tiny models, with the problems side by side in SIMD lanes."""
     SPARSE_SWEEPS = 2
-    """Modified policy iteration on the few successors of each action."""
+    """Modified policy iteration, or value iteration, on the few successors of each action."""
     DENSE_SWEEPS = 3
     """Value iteration, or modified policy iteration, on the full table."""
     NEWTON = 4

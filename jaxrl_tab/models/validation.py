@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl_tab._core.precision import finite
 from jaxrl_tab.models.mass import is_unit
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import Names, describe
+from jaxrl_tab.models.rewards import Averaging, expected_rewards
 
 
 class Fault(NamedTuple):
@@ -41,8 +42,7 @@ class Prepared(NamedTuple):
     legal: Array
     terminal: Array
     initial: Array
-    gross_rewards: Array | None
-    """With transition rewards, the mean size of the terms that make up `rewards`."""
+    averaging: Averaging | None
     policy: Array | None
     """Action indices, or normalised probabilities."""
     valid: Array
@@ -63,14 +63,10 @@ class Prepared(NamedTuple):
         )
 
 
-def finite(array: Array) -> Array:
-    return jnp.where(jnp.isfinite(array), array, 0)
-
-
 def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
     """Combine the parts of `mdp`, and list its rules other than `row_faults`."""
     states = mdp.num_states
-    rewards, gross = _expected_rewards(mdp)
+    rewards, averaging = expected_rewards(mdp)
     terminal = jnp.zeros(states, bool) if mdp.terminal is None else mdp.terminal
     legal = rewards != -jnp.inf
     if mdp.legal is not None:
@@ -109,8 +105,6 @@ def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
         faults += _policy_faults(policy, legal, terminal)
         policy = _normalised_policy(policy, live)
     legal |= stuck[:, None]
-    if gross is not None:
-        gross = jnp.where(live, finite(gross), 0)
     model = Prepared(
         mdp.transitions,
         rewards,
@@ -118,7 +112,7 @@ def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
         legal,
         terminal,
         initial,
-        gross,
+        averaging,
         policy,
         jnp.bool_(True),
     )
@@ -144,19 +138,6 @@ def row_faults(model: Prepared) -> list[Fault]:
 
 def none_broken(faults: list[Fault]) -> Array:
     return ~jnp.stack([fault.broken.any() for fault in faults]).any()
-
-
-def _expected_rewards(mdp: MDP) -> tuple[Array, Array | None]:
-    if mdp.transition_rewards is None:
-        return mdp.rewards, None
-    chances, paid = finite(mdp.transitions), mdp.transition_rewards
-    total = chances.sum(2)
-    total = jnp.where(total > 0, total, 1)
-    terms = chances * finite(paid)
-    # A reward that is not finite counts only if its transition can happen.
-    unbounded = jnp.where((chances > 0) & ~jnp.isfinite(paid), paid, 0).sum(2)
-    rewards = mdp.rewards + terms.sum(2) / total + jax.lax.stop_gradient(unbounded)
-    return rewards, jnp.abs(mdp.rewards) + jnp.abs(terms).sum(2) / total
 
 
 def _policy_faults(policy: Array, legal: Array, terminal: Array) -> Iterator[Fault]:

@@ -30,6 +30,7 @@ class MDPs:
             jnp.asarray(np.reshape(rows, (*own, states, 3, states)), dtype),
             jnp.asarray(rng.random((*batch, states, 3)), dtype),
             jnp.asarray(rng.uniform(0.5, 0.8, batch), dtype),
+            transition_rewards=jnp.asarray(rng.random((*own, states, 3, states)), dtype),
             legal=jnp.asarray(legal),
             terminal=jnp.asarray(terminal),
             terminal_values=jnp.asarray(rng.random((*batch, states)), dtype),

@@ -68,8 +68,9 @@ def test_evaluate(states, deterministic):
 @pytest.mark.parametrize(
     "method", [tab.mdp.value_iteration, tab.mdp.modified_policy_iteration, tab.mdp.policy_iteration]
 )
-def test_named_methods(method):
-    mdps = campaign(9, 3, np.float32, DISCOUNTS[:4])
+@pytest.mark.parametrize("states", [9, 36])
+def test_named_methods(method, states):
+    mdps = campaign(states, 3, np.float32, DISCOUNTS[:4])
     assert_good(mdps, jax.jit(method)(mdps))
 
 

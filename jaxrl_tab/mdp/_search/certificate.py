@@ -29,8 +29,6 @@ class Backup(NamedTuple):
     """Σp(V′-V) with the row normalised."""
     error: Array
     """A bound on the rounding in `drift`, in units of the roundoff."""
-    nonzeros: Array
-    """Their number, or more."""
     mass: Array
     """Σp, or NaN if an entry is negative."""
 
@@ -40,7 +38,7 @@ def backup_from_sums(drift: Array, spread: Array, count: Array, mass: Array) -> 
     drift /= mass
     count = count.astype(drift.dtype)
     # The second term covers the sum in `mass`, and a GPU's division, which may be 2 ulp off.
-    return Backup(drift, (count + 1) * spread + (count + 3) * jnp.abs(drift), count, mass)
+    return Backup(drift, (count + 1) * spread + (count + 3) * jnp.abs(drift), mass)
 
 
 class Direction(NamedTuple):
@@ -53,12 +51,9 @@ class Direction(NamedTuple):
 
 
 def certify(
-    problem: Problem, values: Array, backup: Backup, steps: Array, path: Path, tight: bool = True
+    problem: Problem, values: Array, backup: Backup, steps: Array, path: Path
 ) -> tuple[Estimate, Direction]:
-    """Judge `values`. The status is `MAX_STEPS` while more steps could still help.
-
-    Where the backup's error is not `tight`, reaching its rounding floor settles nothing.
-    """
+    """Judge `values`. The status is `MAX_STEPS` while more steps could still help."""
     dtype = values.dtype
     unit = 1.01 * roundoff(dtype)  # The margin covers products of two roundings.
     discount, policy, live = problem.discount, problem.policy, problem.live
@@ -67,9 +62,9 @@ def certify(
     advantage = jnp.where(live, problem.rewards + (discount * backup.drift - leak), stopped)
 
     error = backup.error + 2 * jnp.abs(backup.drift) + 3 * jnp.abs(leak)
-    gross = problem.gross_rewards
-    if gross is not None:
-        error += (2 * backup.nonzeros + 6) * gross
+    averaging = problem.averaging
+    if averaging is not None:
+        error += (2 * averaging.terms + 6) * averaging.size
     own_roundings = 4 if policy is None else 8 + 2 * advantage.shape[1]
     error = jnp.where(live, error, 0) + own_roundings * jnp.abs(advantage)
     error = jnp.where(advantage > -jnp.inf, unit * error, 0)
@@ -103,8 +98,9 @@ def certify(
     shift = horizon * (high / 2 - low / 2)
     largest = jnp.maximum(jnp.abs(peak + shift), jnp.abs(shift - trough))
     scale = largest
-    if gross is not None or policy is not None:  # Only then can large rewards leave small values.
-        earned = over_actions(chosen, jnp.abs(problem.rewards) if gross is None else gross)
+    if averaging is not None or policy is not None:  # Only then can rewards dwarf the values.
+        sizes = jnp.abs(problem.rewards) if averaging is None else averaging.size
+        earned = over_actions(chosen, jnp.where(live, sizes, 0))
         scale = jnp.maximum(scale, earned.max(0))
     bound = horizon * (high / 2 + low / 2) + width
     bound += unit * (8 * jnp.abs(shift) + 2 * size + 2 * jnp.maximum(high, low) + largest)
@@ -112,7 +108,7 @@ def certify(
     bound = bound * (1 + 16 * unit) + jnp.where(scale + size > 0, underflow, 0)
 
     # Storing the values moves each residual by up to 2u|V|, and the last step was as noisy as this.
-    at_floor = (top / 2 + bottom / 2 <= 2 * unit * size + width / 2) & tight
+    at_floor = top / 2 + bottom / 2 <= 2 * unit * size + width / 2
     if problem.tol is None:
         met = bound <= relative_tolerance(dtype) * (largest - bound)
         met |= at_floor & (bound <= STALL_FRACTION * scale)

@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import Patience, iterate
-from jaxrl_tab._core.precision import relative_tolerance
 from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.certificate import Backup, Direction, certify
@@ -16,7 +15,8 @@ from jaxrl_tab.mdp._search.problem import (
     Estimate,
     Problem,
     centred,
-    over_actions,
+    rough_residual,
+    span_target,
     starting_values,
 )
 from jaxrl_tab.mdp.solution import Path
@@ -30,7 +30,6 @@ def descend(
     *,
     path: Path,
     patience: Patience | None = None,
-    tight: bool = True,
 ) -> Estimate:
     """Continue from `earlier` by V ← V + `correct(direction, round)`.
 
@@ -39,7 +38,7 @@ def descend(
     """
 
     def measure(values: Array, steps: Array) -> tuple[Estimate, Direction]:
-        return certify(problem, values, back_up(values), earlier.steps + steps, path, tight)
+        return certify(problem, values, back_up(values), earlier.steps + steps, path)
 
     def proceed(estimate: Estimate, previous: Estimate, rounds: Array) -> Array:
         unfinished = (estimate.status == Status.MAX_STEPS.value) & is_pending(earlier)
@@ -65,19 +64,16 @@ def with_opening_guess(
     """
     if problem.start is not None:
         return problem
-    leak = 1 - problem.discount
-    earned = jnp.where(problem.live, problem.rewards, leak * problem.rewards)
-    target = relative_tolerance(leak.dtype) / 3  # The forecast is rough.
 
     def one_sweep(carry: Any) -> Any:
         values, previous, rounds, running = carry
-        gain = earned + jnp.where(problem.live, problem.discount * drift(values), 0)
-        residual = over_actions(problem.policy, gain) - leak * values
+        residual = rough_residual(problem, values, drift(values))
         high, low = extremes(residual)
         span = high - low
         factor = span / previous
         values = jnp.where(running, values + residual, values)
-        running &= patience(rounds, factor) & (span * factor > target * jnp.abs(high + low))
+        forecast = 3 * span * factor  # With a margin, since a certified backup costs more.
+        running &= patience(rounds, factor) & (forecast > span_target(problem, high, low))
         return values, span, rounds + 1, running
 
     values = starting_values(problem)

@@ -3,16 +3,14 @@
 A model of a few states cannot fill a vector unit, or pay for a call to LAPACK. A chunk of them can.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core import resolvent
+from jaxrl_tab._core import reductions, resolvent
 from jaxrl_tab._core.chunks import spread
 from jaxrl_tab.mdp._search import dense
-from jaxrl_tab.mdp._search.certificate import Direction
+from jaxrl_tab.mdp._search.certificate import Backup, Direction, backup_from_sums
 from jaxrl_tab.mdp._search.descent import descend, with_opening_guess
 from jaxrl_tab.mdp._search.problem import (
     Estimate,
@@ -39,14 +37,20 @@ def _solve(problem: Problem, earlier: Estimate) -> Estimate:
         return resolvent.by_elimination(chain, problem.discount, direction.residual[:, None])[:, 0]
 
     def drift(values: Array) -> Array:
-        # Spelled out, the sum fuses with its terms on a CPU.
-        moves = (
-            problem.transitions[:, :, t] * (values[t] - values)[:, None] for t in range(len(values))
+        def move(chances: Array, following: Array) -> Array:
+            return chances * (following - values[:, None])
+
+        return reductions.short_sum(move, problem.transitions, values[None, None], axis=2)
+
+    census = reductions.sums(dense.census(problem.transitions), 2)
+
+    def back_up(values: Array) -> Backup:
+        return backup_from_sums(
+            *reductions.sums(dense.moves(problem.transitions, values), 2), *census
         )
-        return functools.reduce(lax.add, moves)
 
     # Five sweeps cost less than the two linear solves that they save.
     problem = with_opening_guess(
         problem, drift, lambda rounds, factor: (rounds < 5) | (factor < 0.5)
     )
-    return descend(problem, earlier, dense.backups(problem.transitions), correct, path=Path.LANES)
+    return descend(problem, earlier, back_up, correct, path=Path.LANES)

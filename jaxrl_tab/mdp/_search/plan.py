@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax import lax
+from jax import Array, lax
 
 from jaxrl_tab._core import compress
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget
@@ -52,7 +52,7 @@ class _Batch:
     def lanes(self) -> Estimate:
         return self.first(lanes.solve, self.problems, 2 * self.states * (self.actions + 2), LANES)
 
-    def sparse_sweeps(self) -> Estimate:
+    def sparse_sweeps(self, sweeps: int | None = None) -> Estimate:
         effort = sparse_effort(self.platform, self.states)
         slots = effort.widths[-1]
         per_state = 4 * slots
@@ -63,24 +63,27 @@ class _Batch:
 
         def attempt() -> Estimate:
             inputs = (self.by_position(), compress.pack(self.problems.transitions))
-            stage = each(functools.partial(sparse.sweep_successors, self.tables, effort))
+            stage = each(functools.partial(sparse.sweep_successors, self.tables, effort, sweeps))
             return self.first(stage, inputs, per_state)
 
         rows = self.tables.reshape(len(self.tables), -1, self.states)
         return lax.cond(compress.looks_sparse(rows, slots).any(), attempt, lambda: self.blank)
 
-    def opening_sweeps(self, estimates: Estimate) -> Estimate:
-        shared = len(self.tables) < len(estimates.steps)
-        stage = functools.partial(dense.opening_sweeps, by_product=self.platform == "cpu" or shared)
-        pending = untried(estimates)
-        return self.chunker.update(each(stage), self.problems, estimates, pending, self.scratch(0))
-
-    def newton(self, estimates: Estimate | None, by_squaring: bool = False) -> Estimate:
-        stage = each(functools.partial(dense.newton, by_squaring=by_squaring))
+    def on_tables(
+        self,
+        method: Callable[..., Estimate],
+        matrices: int,
+        estimates: Estimate | None = None,
+        chosen: Callable[[Estimate], Array] = is_pending,
+    ) -> Estimate:
+        """Apply a dense method that holds some `[S, S]` matrices, to the chosen problems or all."""
+        shared = len(self.tables) < len(self.blank.steps)
+        by_product = self.states > 16 and (self.platform == "cpu" or shared)
+        stage = each(lambda problem, earlier: method(problem, earlier, by_product))
         if estimates is None:
-            return self.first(stage, self.problems, 4 * self.states)
-        scratch = self.scratch(4 * self.states)
-        return self.chunker.update(stage, self.problems, estimates, is_pending(estimates), scratch)
+            return self.first(stage, self.problems, matrices * self.states)
+        scratch = self.scratch(matrices * self.states)
+        return self.chunker.update(stage, self.problems, estimates, chosen(estimates), scratch)
 
 
 def _plan(method: Callable[[_Batch], Estimate]) -> Plan:
@@ -98,17 +101,24 @@ def fastest(batch: _Batch) -> Estimate:
     if fused is Path.LANES:
         return batch.lanes()
     if fused is Path.KERNEL:
-        return batch.newton(batch.kernel())
-    swept = batch.opening_sweeps(batch.sparse_sweeps())
-    return batch.newton(swept, by_squaring=batch.platform != "cpu")
+        return batch.on_tables(dense.newton, 4, batch.kernel())
+    swept = batch.on_tables(dense.opening_sweeps, 0, batch.sparse_sweeps(), untried)
+    return batch.on_tables(
+        functools.partial(dense.newton, by_squaring=batch.platform != "cpu"), 4, swept
+    )
 
 
 @_plan
 def policy_iteration(batch: _Batch) -> Estimate:
-    return batch.newton(None)
+    return batch.on_tables(dense.newton, 4)
 
 
 @functools.cache  # `jit` tells plans apart by identity.
 def modified_policy_iteration(sweeps: int) -> Plan:
-    stage = each(functools.partial(dense.sweep, sweeps=sweeps))
-    return _plan(lambda batch: batch.first(stage, batch.problems, 2 * batch.states * (sweeps > 1)))
+    def method(batch: _Batch) -> Estimate:
+        compressed = batch.sparse_sweeps(sweeps) if batch.states > 32 else None
+        return batch.on_tables(
+            functools.partial(dense.sweep, sweeps=sweeps), 2 * (sweeps > 1), compressed, untried
+        )
+
+    return _plan(method)

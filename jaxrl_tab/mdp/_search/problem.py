@@ -8,9 +8,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.precision import relative_tolerance
 from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.rewards import Averaging
 
 
 class Problem(NamedTuple):
@@ -23,8 +25,7 @@ class Problem(NamedTuple):
     terminal: Array
     policy: Array | None
     """The actions or normalised probabilities to evaluate, or None to optimise."""
-    gross_rewards: Array | None
-    """Where `rewards` was averaged over successors, the same average of absolute values."""
+    averaging: Averaging | None
     start: Array | None
     tol: Array | None
     max_steps: Array
@@ -92,3 +93,19 @@ def centred(values: Array) -> Array:
     """A constant offset changes neither the policy nor the bounds, and would cost digits."""
     high, low = extremes(values)
     return values - (high / 2 + low / 2)
+
+
+def rough_residual(problem: Problem, values: Array, drift: Array) -> Array:
+    """TV - V from Σp(V′-V), for steering: it comes with no bound on its rounding."""
+    leak = 1 - problem.discount
+    gain = jnp.where(
+        problem.live, problem.rewards + problem.discount * drift, leak * problem.rewards
+    )
+    return over_actions(problem.policy, gain) - leak * values
+
+
+def span_target(problem: Problem, high: Array, low: Array) -> Array:
+    """A span of the residual that is small enough for the tolerance, given its present extremes."""
+    if problem.tol is not None:
+        return 2 * (1 - problem.discount) * problem.tol
+    return relative_tolerance(high.dtype) * jnp.abs(high + low)

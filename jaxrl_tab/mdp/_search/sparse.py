@@ -1,5 +1,7 @@
 """Modified policy iteration on the nonzeros of a dense table."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,10 +15,15 @@ from jaxrl_tab.mdp.solution import Path
 
 
 def sweep_successors(
-    tables: Array, effort: SparseEffort, inputs: tuple[Problem, Array], earlier: Estimate
+    tables: Array,
+    effort: SparseEffort,
+    sweeps: int | None,
+    inputs: tuple[Problem, Array],
+    earlier: Estimate,
 ) -> Estimate:
-    """Take up to a budget of steps, if the rows are sparse enough.
+    """Solve a problem whose rows are sparse enough, and leave any other as it was.
 
+    A step is exactly `sweeps` sweeps. Without that it is accelerated, and the steps are budgeted.
     `inputs` is a problem and its packed pattern of nonzeros. Its `transitions` is a position in
     `tables`, so that only the nonzeros are ever copied.
     """
@@ -41,21 +48,29 @@ def sweep_successors(
         return backup_from_sums(drift, spread, rows.nonzeros, mass)
 
     def correct(direction: Direction, _: Array) -> Array:
-        def sweep(successors: Array, probabilities: Array) -> Array:
-            probabilities = jnp.where(problem.live[None], probabilities / mass[None], 0)
-            chain = _chain(successors, probabilities, direction.policy)
-            return resolvent.sparse_partial_sums(
-                *chain,
-                problem.discount,
-                direction.residual,
-                effort.stride,
-                effort.unroll,
-                transposed=False,
-            )
+        residual, discount = direction.residual, problem.discount
 
-        return resolvent.extrapolate(
-            direction.residual, rows.with_width(sweep), up_to_constant=True
-        )
+        def sweep(successors: Array, probabilities: Array) -> Array:
+            probabilities = jnp.where(problem.live, probabilities / mass, 0)
+            successors, probabilities = _chain(successors, probabilities, direction.policy)
+            if sweeps is None:
+                return resolvent.sparse_partial_sums(
+                    successors,
+                    probabilities,
+                    discount,
+                    residual,
+                    effort.stride,
+                    effort.unroll,
+                    False,
+                )
+            apply = functools.partial(
+                resolvent.multiply_sparse, successors, discount * probabilities, transposed=False
+            )
+            return resolvent.add_terms(apply, residual, residual, sweeps - 1, effort.unroll)
+
+        if sweeps is None:
+            return resolvent.extrapolate(residual, rows.with_width(sweep), up_to_constant=True)
+        return residual if sweeps == 1 else rows.with_width(sweep)
 
     estimate = descend(
         problem,
@@ -63,7 +78,7 @@ def sweep_successors(
         back_up,
         correct,
         path=Path.SPARSE_SWEEPS,
-        patience=lambda rounds, _: rows.fits & (rounds < effort.budget),
+        patience=lambda rounds, _: rows.fits & ((rounds < effort.budget) | (sweeps is not None)),
     )
     return Estimate(*(jnp.where(rows.fits, *pair) for pair in zip(estimate, earlier, strict=True)))
 
