@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from jaxrl_tab.mdp._search.problem import (
 )
 from jaxrl_tab.mdp.solution import Path
 
+_CERTIFIED_SWEEPS = 2
 _SQUARING_STEPS = 40
 
 
@@ -88,23 +90,25 @@ def _chain(problem: Problem, direction: Direction) -> Array:
     return chain(problem.transitions, direction.policy, problem.terminal, direction.mass)
 
 
-def opening_sweeps(problem: Problem, earlier: Estimate, by_product: bool) -> Estimate:
-    """Value iteration for as long as it converges fast enough to beat a linear solve."""
+def _swept(problem: Problem, earlier: Estimate) -> Problem:
+    """Sweep a new problem for as long as that converges fast enough to beat a linear solve."""
     slowest_factor = 0.5 if len(problem.transitions) < 128 else 0.8
+    return with_opening_guess(
+        problem,
+        lambda values: contract("sat,t->sa", problem.transitions, values) - values[:, None],
+        lambda rounds, factor: untried(earlier) & ((rounds == 0) | (factor < slowest_factor)),
+    )
 
-    def patience(rounds: Array, factor: Array) -> Array:
-        return untried(earlier) & ((rounds == 0) | (factor < slowest_factor))
 
-    def drift(values: Array) -> Array:
-        return contract("sat,t->sa", problem.transitions, values) - values[:, None]
-
+def opening_sweeps(problem: Problem, earlier: Estimate, by_product: bool) -> Estimate:
+    """Finish the problems that mix fast."""
     return descend(
-        with_opening_guess(problem, drift, patience),
+        _swept(problem, earlier),
         earlier,
         _backups(problem, by_product),
         lambda direction, _: direction.residual,
         path=Path.DENSE_SWEEPS,
-        patience=patience,
+        patience=lambda rounds: untried(earlier) & (rounds < _CERTIFIED_SWEEPS),
     )
 
 
@@ -122,20 +126,38 @@ def sweep(problem: Problem, earlier: Estimate, by_product: bool, *, sweeps: int)
 
 
 def newton(
-    problem: Problem, earlier: Estimate, by_product: bool, *, by_squaring: bool = False
+    problem: Problem,
+    earlier: Estimate,
+    by_product: bool,
+    *,
+    opening: Literal["sweeps", "squaring"] | None = None,
 ) -> Estimate:
-    """Policy iteration. Steps `by_squaring` are inexact, so exact ones take over if they linger."""
+    """Policy iteration, whose exact steps take over from an `opening` of cheaper ones."""
+    cheap_steps = {None: 0, "sweeps": _CERTIFIED_SWEEPS, "squaring": _SQUARING_STEPS}[opening]
+
+    def exact(direction: Direction) -> Array:
+        return resolvent.by_factoring(
+            _chain(problem, direction), problem.discount, direction.residual, False
+        )
+
+    def cheap(direction: Direction) -> Array:
+        if opening == "sweeps":
+            return direction.residual
+        return resolvent.by_squaring(
+            _chain(problem, direction), problem.discount, direction.residual, False
+        )
 
     def correct(direction: Direction, rounds: Array) -> Array:
-        system = (_chain(problem, direction), problem.discount, direction.residual)
-        exact = functools.partial(resolvent.by_factoring, transposed=False)
-        if not by_squaring:
-            return exact(*system)
-        inexact = functools.partial(resolvent.by_squaring, transposed=False)
-        return lax.cond(rounds < _SQUARING_STEPS, inexact, exact, *system)
+        return (
+            lax.cond(rounds < cheap_steps, cheap, exact, direction) if opening else exact(direction)
+        )
 
     reached = over_actions(problem.policy, earlier.q_values)
     if problem.start is not None:
         reached = jnp.where(earlier.error_bound < jnp.inf, reached, problem.start)
     problem = problem._replace(start=reached)
-    return descend(problem, earlier, _backups(problem, by_product), correct, path=Path.NEWTON)
+    if opening == "sweeps":
+        problem = _swept(problem, earlier)
+    estimate = descend(problem, earlier, _backups(problem, by_product), correct, path=Path.NEWTON)
+    only_swept = (opening == "sweeps") & (estimate.steps <= earlier.steps + cheap_steps)
+    return estimate._replace(path=jnp.where(only_swept, Path.DENSE_SWEEPS.value, estimate.path))

@@ -29,24 +29,22 @@ def descend(
     correct: Callable[[Direction, Array], Array],
     *,
     path: Path,
-    patience: Patience | None = None,
+    patience: Callable[[Array], Array] | None = None,
 ) -> Estimate:
     """Continue from `earlier` by V ← V + `correct(direction, round)`.
 
     Every method here has that form, and differs in how nearly the correction is (I - γP)⁻¹ times
-    the residual: not at all in value iteration, and exactly in policy iteration.
+    the residual: not at all in value iteration, and exactly in policy iteration. A method with
+    `patience` gives up in the first round for which that is false.
     """
 
     def measure(values: Array, steps: Array) -> tuple[Estimate, Direction]:
         return certify(problem, values, back_up(values), earlier.steps + steps, path)
 
-    def proceed(estimate: Estimate, previous: Estimate, rounds: Array) -> Array:
+    def proceed(estimate: Estimate, _: Estimate, rounds: Array) -> Array:
         unfinished = (estimate.status == Status.MAX_STEPS.value) & is_pending(earlier)
         unfinished &= estimate.steps < problem.max_steps
-        if patience is None:
-            return unfinished
-        factor = jnp.where(rounds == 0, 0, estimate.error_bound / previous.error_bound)
-        return unfinished & patience(rounds, factor)
+        return unfinished if patience is None else unfinished & patience(rounds)
 
     def advance(values: Array, direction: Direction, rounds: Array) -> Array:
         return centred(values + correct(direction, rounds))
@@ -58,12 +56,10 @@ def descend(
 def with_opening_guess(
     problem: Problem, drift: Callable[[Array], Array], patience: Patience
 ) -> Problem:
-    """Start a cold problem from bare value iteration, which needs only a rough Σp(V′-V).
+    """Improve a problem's start by bare value iteration, which needs only a rough Σp(V′-V).
 
     It stops where it expects the next backup to meet the tolerance, as that one must be certified.
     """
-    if problem.start is not None:
-        return problem
 
     def one_sweep(carry: Any) -> Any:
         values, previous, rounds, running = carry

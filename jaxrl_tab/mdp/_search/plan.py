@@ -102,10 +102,12 @@ def fastest(batch: _Batch) -> Estimate:
         return batch.lanes()
     if fused is Path.KERNEL:
         return batch.on_tables(dense.newton, 4, batch.kernel())
-    swept = batch.on_tables(dense.opening_sweeps, 0, batch.sparse_sweeps(), untried)
-    return batch.on_tables(
-        functools.partial(dense.newton, by_squaring=batch.platform != "cpu"), 4, swept
-    )
+    estimates = batch.sparse_sweeps()
+    if batch.platform == "cpu":
+        return batch.on_tables(functools.partial(dense.newton, opening="sweeps"), 4, estimates)
+    # Sweeps need no matrices, so as a stage of their own they can take the whole batch at once.
+    estimates = batch.on_tables(dense.opening_sweeps, 0, estimates, untried)
+    return batch.on_tables(functools.partial(dense.newton, opening="squaring"), 4, estimates)
 
 
 @_plan

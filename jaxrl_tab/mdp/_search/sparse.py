@@ -78,7 +78,7 @@ def sweep_successors(
         back_up,
         correct,
         path=Path.SPARSE_SWEEPS,
-        patience=lambda rounds, _: rows.fits & ((rounds < effort.budget) | (sweeps is not None)),
+        patience=lambda rounds: rows.fits & ((rounds < effort.budget) | (sweeps is not None)),
     )
     return Estimate(*(jnp.where(rows.fits, *pair) for pair in zip(estimate, earlier, strict=True)))
 
