@@ -37,6 +37,7 @@ def random_transitions(rng, family, states, actions):
     return table / table.sum(-1, keepdims=True)
 
 
+@jax.enable_x64()
 def random_model(rng, family, states, actions, discount, scale=1.0):
     """With masks, terminal states, ties and rounded rows, each in some of the draws."""
     transitions = random_transitions(rng, family, states, actions)
@@ -49,7 +50,7 @@ def random_model(rng, family, states, actions, discount, scale=1.0):
     terminal = rng.random(states) < rng.choice([0, 0.15])
     transitions[~legal | terminal[:, None]] = rng.choice([0, np.nan, 7])
     worth = scale * rng.normal(size=states)
-    return tab.MDP(
+    mdp = tab.MDP(
         transitions,
         scale * rewards,
         np.float64(discount),
@@ -57,6 +58,7 @@ def random_model(rng, family, states, actions, discount, scale=1.0):
         terminal=terminal,
         terminal_values=worth,
     )
+    return jax.tree.map(np.asarray, mdp)
 
 
 def batch_of(models, dtype):

@@ -9,7 +9,9 @@ from jaxrl_tab._core.status import InvalidModelError
 Shape = tuple[int, ...]
 
 
-def check_shapes(arrays: Mapping[str, tuple[Shape, str]]) -> Shape:
+def check_shapes(
+    arrays: Mapping[str, tuple[Shape, str]], hints: Mapping[str, str] | None = None
+) -> Shape:
     """Return the batch shape of `{name: (shape, axis letters)}`, where equal letters must agree."""
     sizes: dict[str, int] = {}
     batches = {}
@@ -18,8 +20,9 @@ def check_shapes(arrays: Mapping[str, tuple[Shape, str]]) -> Shape:
         split = len(shape) - len(letters)
         pairs = zip(letters, shape[split:], strict=True)
         if split < 0 or any(sizes.setdefault(letter, size) != size for letter, size in pairs):
+            message = f"{name} must have shape [..., {', '.join(known)}], not {list(shape)}"
             raise InvalidModelError(
-                f"{name} must have shape [..., {', '.join(known)}], not {list(shape)}"
+                message + (f"; {hints[name]}" if hints and name in hints else "")
             )
         if 0 in shape[split:]:
             raise InvalidModelError(f"{name} has an empty axis: its shape is {list(shape)}")

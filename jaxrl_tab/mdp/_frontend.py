@@ -10,18 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.batching import map_leading_axes, select_problem
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import declared_axes, unchecked_replace
 from jaxrl_tab._core.status import ConvergenceWarning, InvalidModelError, Status
-from jaxrl_tab.models.mdp import MDP, as_array
+from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.validation import Fault, Prepared, none_broken, prepare, row_faults
 
+_COUNTS = ("policy", "max_steps")
 _SETTINGS = ("init", "tol", "max_steps")
 _REMEDIES = {
     Status.MAX_STEPS: "ran out of steps; raise max_steps, or resume with init=solution.values",
     Status.STALLED: "reached the rounding floor; use float64, a larger tol or a smaller discount",
-    Status.DIVERGED: "overflowed; scale the rewards down, or use float64",
+    Status.DIVERGED: "overflowed; use float64, scale the rewards down or lower the discount",
 }
 
 
@@ -36,7 +38,7 @@ class Algorithm(NamedTuple):
 
 def policy_argument(policy: Any) -> tuple[Any, str]:
     """An integer policy is action indices, and a floating one is probabilities."""
-    policy = as_array(policy)
+    policy = as_array("policy", policy)
     dtype = getattr(policy, "dtype", None)
     if dtype is None or not jnp.issubdtype(dtype, jnp.number):
         kind = type(policy).__name__ if dtype is None else dtype
@@ -51,7 +53,11 @@ def run(algorithm: Algorithm, mdp: MDP, **arguments: tuple[Any, str]) -> Any:
     """
     if not isinstance(mdp, MDP):
         raise TypeError(f"expected an MDP, not {type(mdp).__name__}")
-    given = {name: (as_array(x), axes) for name, (x, axes) in arguments.items() if x is not None}
+    given = {
+        name: (as_array(name, x, floating=name not in _COUNTS), axes)
+        for name, (x, axes) in arguments.items()
+        if x is not None
+    }
     mdp.check(**given)
     arrays = {name: array for name, (array, _) in given.items()}
     ranks = tuple((name, len(axes)) for name, (_, axes) in given.items())

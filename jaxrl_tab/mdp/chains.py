@@ -4,12 +4,16 @@ A policy is `[..., S]` integer actions or `[..., S, A]` probabilities. The sums 
 of their size (1e-9 in float64) or to the rounding floor, and are NaN if that fails.
 """
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.precision import finite
+from jaxrl_tab._core.implicit import partial_jvp
+from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.reductions import short_sum
 from jaxrl_tab.mdp._dynamics import action_weights, continuation, resolve
 from jaxrl_tab.mdp._frontend import Algorithm, finished, policy_argument, run
@@ -64,9 +68,20 @@ def _policy(model: Prepared) -> Array:
     return model.policy
 
 
+@jax.custom_jvp
+def _mix_rows(weights: Array, transitions: Array) -> Array:
+    return short_sum(lambda w, rows: w * finite(rows), weights[..., None], transitions, axis=1)
+
+
+@functools.partial(_mix_rows.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, Array], tangents: Any) -> tuple[Array, Array]:
+    # A product is slower than the fused sum, but its transpose does not copy a shared table.
+    tangent = partial_jvp(lambda x: contract("sa,sat->st", x[0], finite(x[1])), primals, tangents)
+    return _mix_rows(*primals), tangent
+
+
 def _transition_matrix(model: Prepared) -> tuple[Array, Array]:
-    weights = action_weights(model, _policy(model))[..., None]
-    matrix = short_sum(lambda w, rows: w * finite(rows), weights, model.transitions, axis=1)
+    matrix = _mix_rows(action_weights(model, _policy(model)), model.transitions)
     return finished(model, jnp.where(jnp.diag(model.terminal), 1, matrix))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_tab.mdp._fixed_point import certified_values
@@ -129,7 +130,7 @@ def policy_iteration(
 
 
 def _plan(method: plan.Plan, mdp: MDP, tol: Any, max_steps: Any, init: Any, **policy: Any) -> Any:
-    if isinstance(max_steps, int | float):
+    if isinstance(max_steps, int | float | np.integer):
         max_steps = int(min(max_steps, 2**31 - 1))
     result = run(
         Algorithm(certified_values, (method,), checks_rows=True),

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import STATIC, axes, declared_axes, pytree
 from jaxrl_tab._core.shapes import Shape, check_shapes
@@ -16,6 +17,11 @@ from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.models.names import Names, describe
 
 _MASKS = ("legal", "terminal")
+_HINTS = {
+    "transitions": "for other layouts see MDP.from_action_first and MDP.from_successors",
+    "rewards": "for other layouts see MDP.from_state_rewards and MDP.from_transition_rewards",
+    "policy": "integers are read as actions, and floats as probabilities",
+}
 
 
 @pytree
@@ -24,7 +30,7 @@ class MDP:
     """A finite Markov decision process, or a batch of them.
 
     `...` is any number of batch axes. They broadcast between fields as in NumPy, and an array
-    without them is shared, not copied. The constructor checks shapes; the solvers check values.
+    without them is shared by the batch. The constructor checks shapes; the solvers check values.
 
     Attributes:
         transitions: `[..., S, A, S]` probabilities of the next state. Rows must sum to 1 within
@@ -69,11 +75,11 @@ class MDP:
         names: Names | None = None,
     ) -> None:
         given = locals()
-        vars(self).update(
-            {field: as_array(given[field]) for field in declared_axes(self)}, names=names
-        )
-        # Anything else is a tree of the same shape, such as `in_axes=MDP(None, 0, None)`.
-        if hasattr(self.transitions, "dtype") and hasattr(self.rewards, "dtype"):
+        for field in declared_axes(self):
+            vars(self)[field] = as_array(field, given[field], floating=field not in _MASKS)
+        vars(self)["names"] = names
+        # Without arrays this is a tree of the same shape, such as `in_axes=MDP(None, 0, None)`.
+        if hasattr(self.transitions, "dtype") or hasattr(self.rewards, "dtype"):
             self.check()
 
     def check(self, **others: tuple[Any, str]) -> Shape:
@@ -86,8 +92,10 @@ class MDP:
             if array is not None or field in ("transitions", "rewards", "discount"):
                 _check_type(field, array)
                 shapes[field] = (getattr(array, "shape", ()), letters)
-        batch = check_shapes(shapes)
+        batch = check_shapes(shapes, _HINTS)
         if self.names is not None:
+            if not isinstance(self.names, Names):
+                raise InvalidModelError("names must be a Names(states=..., actions=...)")
             for kind, size in (("states", self.num_states), ("actions", self.num_actions)):
                 labels = getattr(self.names, kind)
                 if labels is not None and len(labels) != size:
@@ -111,8 +119,10 @@ class MDP:
         cls, transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLike, **options: Any
     ) -> Self:
         """From rewards R(s) of shape `[..., S]`. A terminal state is worth its own reward."""
-        table, rewards = as_array(transitions), jnp.asarray(rewards)
-        check_shapes({"transitions": (table.shape, "SAS"), "rewards": (rewards.shape, "S")})
+        table, rewards = _tables(transitions, rewards)
+        check_shapes(
+            {"transitions": (jnp.shape(table), "SAS"), "rewards": (jnp.shape(rewards), "S")}
+        )
         if options.get("terminal") is not None:
             options.setdefault("terminal_values", rewards)
         return cls(table, rewards[..., None].repeat(table.shape[-2], -1), discount, **options)
@@ -122,8 +132,10 @@ class MDP:
         cls, transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLike, **options: Any
     ) -> Self:
         """From rewards R(s, a, s′) of shape `[..., S, A, S]`."""
-        table, paid = as_array(transitions), as_array(rewards)
-        check_shapes({"transitions": (table.shape, "SAS"), "rewards": (paid.shape, "SAS")})
+        table, paid = _tables(transitions, rewards)
+        check_shapes(
+            {"transitions": (jnp.shape(table), "SAS"), "rewards": (jnp.shape(paid), "SAS")}
+        )
         nothing = jnp.zeros(table.shape[-3:-1], working_dtype(table, paid))
         return cls(table, nothing, discount, transition_rewards=paid, **options)
 
@@ -132,8 +144,11 @@ class MDP:
         cls, successors: ArrayLike, rewards: ArrayLike, discount: ArrayLike, **options: Any
     ) -> Self:
         """From the `[..., S, A]` index of the state to which each action surely leads."""
-        index, paid = as_array(successors), as_array(rewards)
-        check_shapes({"successors": (index.shape, "SA"), "rewards": (paid.shape, "SA")})
+        index, paid = (
+            as_array("successors", successors),
+            as_array("rewards", rewards, floating=True),
+        )
+        check_shapes({"successors": (jnp.shape(index), "SA"), "rewards": (jnp.shape(paid), "SA")})
         if not jnp.issubdtype(index.dtype, jnp.integer):
             raise InvalidModelError(f"successors must be integers, not {index.dtype}")
         table = jax.nn.one_hot(index, index.shape[-2], dtype=working_dtype(paid))
@@ -157,17 +172,20 @@ class MDP:
         }
         options |= {"transitions": transitions, "rewards": rewards}
         given = {
-            field: as_array(options[field]) for field in layouts if options.get(field) is not None
+            field: as_array(field, options[field], floating=field not in _MASKS)
+            for field in layouts
+            if options.get(field) is not None
         }
-        check_shapes({field: (array.shape, layouts[field]) for field, array in given.items()})
+        check_shapes({field: (jnp.shape(array), layouts[field]) for field, array in given.items()})
         for field, array in given.items():
             options[field] = array.swapaxes(-len(layouts[field]), 1 - len(layouts[field]))
         return cls(discount=discount, **options)
 
 
-def as_array(value: Any) -> Any:
-    """Turn nested lists into an array, and leave everything else where it is."""
-    return jnp.asarray(value) if isinstance(value, list | tuple) else value
+def _tables(transitions: Any, rewards: Any) -> tuple[Array, Array]:
+    return as_array("transitions", transitions, floating=True), as_array(
+        "rewards", rewards, floating=True
+    )
 
 
 def _check_type(field: str, array: Any) -> None:

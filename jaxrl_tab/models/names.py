@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 @dataclasses.dataclass(frozen=True)
 class Names:
-    """Labels that error messages and printed results use in place of indices.
+    """Labels that error messages give beside the indices, and that solutions carry along.
 
     Attributes:
         states: One label for each state, or None.

@@ -99,3 +99,15 @@ def test_the_bound_counts_rewards_that_cancel_over_successors():
     result = jax.jit(tab.solve)(mdps)
     support.assert_certified(mdps, result)
     assert result.converged.all()
+
+
+@pytest.mark.parametrize("states", [9, 45])
+def test_policy_iteration_is_stable_when_nearly_closed_classes_compete(states):
+    rng = np.random.default_rng(0)
+    count = len(support.FAMILIES) * len(DISCOUNTS) * len(SCALES)  # Reuses a compiled shape.
+    mdps = support.batch_of(
+        [support.random_model(rng, "leaky", states, 3, 0.9999) for _ in range(count)], np.float32
+    )
+    result = jax.jit(tab.solve)(mdps)
+    assert_good(mdps, result)
+    assert result.steps.max() < 50

@@ -59,7 +59,7 @@ def test_ties_in_a_symmetric_grid(solve):
     assert solution.steps < 60
 
 
-@pytest.mark.parametrize("penalty", [-np.inf, -1e9])
+@pytest.mark.parametrize("penalty", [-np.inf, -1e9, np.finfo(np.float32).min])
 def test_masking_by_reward_equals_masking_by_legal(solve, penalty):
     legal = REWARDS.max(1, keepdims=True) > REWARDS
     masked = solve(tab.MDP(ROWS, REWARDS, 0.9, legal=legal))

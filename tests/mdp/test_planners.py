@@ -47,9 +47,8 @@ def test_the_data_picks_each_problems_path(tuning):
     with support.tuned_for(tuning) as jit:
         solve = jit(tab.solve)
         solution = solve(mdps)
-        mdps.transitions[:2, 7, 0, :2] += [[-1, 1], [-1, 1]]
-        statuses = solve(mdps).status
-        mdps.transitions[:2, 7, 0, :2] -= [[-1, 1], [-1, 1]]
+        negative = mdps.transitions.at[:2, 7, 0, :2].add(jnp.array([[-1, 1]] * 2))
+        statuses = solve(dataclasses.replace(mdps, transitions=negative)).status
     assert solution.path[:3].tolist() == [
         tab.Path.SPARSE_SWEEPS,
         tab.Path.DENSE_SWEEPS,

@@ -29,6 +29,11 @@ REWARDS = RNG.normal(size=(4, 3))
             {"rewards": np.stack([REWARDS] * 2), "discount": [0.1] * 3},
             r"rewards \[2\], discount \[3\]",
         ),
+        ({"rewards": [[1, 2], [3]]}, "rewards is not a rectangular array"),
+        ({"rewards": [[1, None]]}, "rewards must hold only numbers"),
+        ({"rewards": np.ma.masked_less(REWARDS, 0)}, "masked array.*legal="),
+        ({"transitions": {0: {}}}, "transitions must be an array, not dict"),
+        ({"names": ["a", "b"]}, "names must be a Names"),
         ({"terminal": [0, 1, 2, 3]}, "terminal must be a boolean mask"),
         ({"rewards": REWARDS * 1j}, "rewards must hold real numbers"),
         ({"discount": "0.9"}, "discount must be an array, not str"),
@@ -75,7 +80,7 @@ def test_action_first_arrays():
     legal = REWARDS.min() < REWARDS
     mdp = tab.MDP.from_action_first(ROWS.swapaxes(0, 1), REWARDS.T, 0.9, legal=legal.T)
     for ours, expected in zip(jax.tree.leaves(mdp), (ROWS, REWARDS, 0.9, legal), strict=True):
-        np.testing.assert_array_equal(ours, expected)
+        np.testing.assert_allclose(ours, expected, rtol=1e-6)
     with pytest.raises(
         tab.InvalidModelError, match=r"rewards must have shape \[\.\.\., A=3, S=4\]"
     ):
@@ -97,3 +102,17 @@ def test_other_types_are_solved_in_float32(given, used):
     solution = tab.solve(tab.MDP(np.ones((1, 1, 1), given), np.ones((1, 1), given), 0.5))
     assert solution.values.dtype == used
     np.testing.assert_allclose(solution.values, 2, rtol=1e-6)
+
+
+def test_a_model_keeps_its_own_copy_of_numpy_arrays():
+    rewards = REWARDS.astype(np.float32)
+    mdp = tab.MDP(ROWS, rewards, 0.9)
+    rewards[:] = 0
+    np.testing.assert_allclose(mdp.rewards, REWARDS, rtol=1e-6)
+
+
+def test_large_integers_do_not_wrap():
+    solution = tab.solve(
+        tab.MDP([[[1]]], np.array([[3_000_000_000]]), 0.5), max_steps=np.int64(2**32)
+    )
+    np.testing.assert_allclose(solution.values, 6e9, rtol=1e-6)

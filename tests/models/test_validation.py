@@ -20,7 +20,7 @@ jitted_solve = jax.jit(tab.solve)
 
 
 def changed(field, index, value):
-    array = getattr(MDP, field).copy()
+    array = np.array(getattr(MDP, field))
     array[index] = value
     return dataclasses.replace(MDP, **{field: array})
 
@@ -114,5 +114,5 @@ def test_bad_arguments():
         tab.solve(MDP, tol=-1.0)
     with pytest.raises(tab.InvalidModelError, match=r"init must have shape \[\.\.\., S=3\]"):
         tab.solve(MDP, init=np.zeros(4))
-    with pytest.raises(TypeError, match="expected an MDP, not ndarray"):
-        tab.solve(MDP.transitions)
+    with pytest.raises(TypeError, match="expected an MDP, not list"):
+        tab.solve([MDP])

@@ -46,7 +46,7 @@ class Direction(NamedTuple):
 
     policy: Array
     residual: Array
-    """TV - V, less a constant that centres it, or that leaves terminal states as they are."""
+    """TV - V, less its value in terminal states, or else its least value."""
     mass: Array
 
 
@@ -61,13 +61,15 @@ def certify(
     stopped = (1 - discount) * (problem.rewards - values[:, None])
     advantage = jnp.where(live, problem.rewards + (discount * backup.drift - leak), stopped)
 
-    error = backup.error + 2 * jnp.abs(backup.drift) + 3 * jnp.abs(leak)
+    # Each term is scaled before it is added, since a reward may be the most negative float.
+    error = unit * (backup.error + 2 * jnp.abs(backup.drift) + 3 * jnp.abs(leak))
     averaging = problem.averaging
     if averaging is not None:
-        error += (2 * averaging.terms + 6) * averaging.size
-    own_roundings = 4 if policy is None else 8 + 2 * advantage.shape[1]
-    error = jnp.where(live, error, 0) + own_roundings * jnp.abs(advantage)
-    error = jnp.where(advantage > -jnp.inf, unit * error, 0)
+        error += unit * (2 * averaging.terms + 6) * averaging.size
+    mixes = policy is not None and jnp.issubdtype(policy.dtype, jnp.floating)
+    mixing = 4 + 2 * advantage.shape[1] if mixes else 0  # Roundings in an average over actions.
+    error = jnp.where(live, error, 0) + unit * (4 + mixing) * jnp.abs(advantage)
+    error = jnp.where(advantage > -jnp.inf, error, 0)
 
     faulty = (live & ~is_unit(backup.mass)).astype(dtype)
     tables = [advantage, advantage + error, advantage - error]
@@ -103,12 +105,13 @@ def certify(
         earned = over_actions(chosen, jnp.where(live, sizes, 0))
         scale = jnp.maximum(scale, earned.max(0))
     bound = horizon * (high / 2 + low / 2) + width
-    bound += unit * (8 * jnp.abs(shift) + 2 * size + 2 * jnp.maximum(high, low) + largest)
+    bound += unit * (8 * jnp.abs(shift) + 2 * size + 2 * jnp.maximum(high, low))
+    bound += unit * (1 + mixing) * largest
     underflow = (len(values) + 8) * jnp.finfo(dtype).tiny / (1 - discount)
     bound = bound * (1 + 16 * unit) + jnp.where(scale + size > 0, underflow, 0)
 
-    # Storing the values moves each residual by up to 2u|V|, and the last step was as noisy as this.
-    at_floor = top / 2 + bottom / 2 <= 2 * unit * size + width / 2
+    # Updating and centring V each move a residual by up to 2u|V|, and the last step was noisy too.
+    at_floor = top / 2 + bottom / 2 <= 4 * unit * size + width / 2
     if problem.tol is None:
         met = bound <= relative_tolerance(dtype) * (largest - bound)
         met |= at_floor & (bound <= STALL_FRACTION * scale)
@@ -126,5 +129,7 @@ def certify(
         status=status.astype(jnp.int8),
         path=jnp.full(status.shape, path.value, jnp.int8),
     )
-    offset = jnp.where(ended > -jnp.inf, ended, top / 2 - bottom / 2)
+    # After an exact step the residual is least where the action stays. Making it 0 there keeps the
+    # next step as small as the true gain. Any other offset would grow by 1/(1-γ), rounding and all.
+    offset = jnp.where(ended > -jnp.inf, ended, -bottom)
     return estimate, Direction(chosen, residual - offset, backup.mass)

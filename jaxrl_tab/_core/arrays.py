@@ -1,0 +1,34 @@
+"""Turn what users pass into JAX arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_tab._core.status import InvalidModelError
+
+
+def as_array(name: str, value: Any, *, floating: bool = False) -> Any:
+    """Copy lists and NumPy-like arrays, so that changing them later cannot change a model.
+
+    Anything else is returned as it is. Integers become floats if the array is to be `floating`,
+    before JAX can wrap them to 32 bits.
+    """
+    if isinstance(value, jax.Array) or not (
+        isinstance(value, list | tuple) or hasattr(value, "__array__")
+    ):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidModelError(f"{name} is a masked array; fill it, and mark actions with legal=")
+    try:
+        if isinstance(value, list | tuple) and any(
+            isinstance(x, jax.Array) for x in jax.tree.leaves(value)
+        ):
+            return jnp.asarray(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InvalidModelError(f"{name} is not a rectangular array of numbers") from error
+    if array.dtype.kind in "OSU":
+        raise InvalidModelError(f"{name} must hold only numbers")
+    return jnp.array(array.astype(float) if floating and array.dtype.kind in "iu" else array)
