@@ -11,7 +11,7 @@ from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.mdp._search import refinement
 from jaxrl_tab.mdp._search.refinement import Attempt, System
-from jaxrl_tab.mdp._search.tuning import LANES, fused_path, sparse_effort
+from jaxrl_tab.mdp._search.tuning import LANES, fused_path, linear_effort
 from jaxrl_tab.mdp.solution import Path
 
 _FAILURE = 1000
@@ -83,7 +83,7 @@ def _iterate(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform:
     def sweep(inputs: Inputs, _: Attempt) -> Attempt:
         system, vector = inputs
         system = system._replace(transitions=resolvent.look_up(tables, system.transitions))
-        return refinement.by_sweeps(system, vector, transposed, sparse_effort(platform, states))
+        return refinement.by_sweeps(system, vector, transposed, linear_effort(platform, states))
 
     def finish(inputs: Inputs, _: Attempt) -> Attempt:
         return refinement.by_algebra(*inputs, transposed, platform != "cpu" and not use_kernel)

@@ -37,3 +37,9 @@ def sparse_effort(platform: str, states: int) -> SparseEffort:
         return SparseEffort(widths, stride=6, unroll=1, budget=max(16, states // 4))
     # Launches cost more than the sweeps themselves, so padding is cheap and loops are dear.
     return SparseEffort(tuple(sorted({1, 4, widest})), stride=12, unroll=6, budget=64)
+
+
+def linear_effort(platform: str, states: int) -> SparseEffort:
+    """With no policy to improve between steps, long strides extrapolate better."""
+    effort = sparse_effort(platform, states)
+    return effort._replace(stride=18, budget=max(8, effort.budget // 3))
