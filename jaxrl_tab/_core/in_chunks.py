@@ -1,0 +1,46 @@
+"""Run a function of one problem on the whole enclosing batch, a chunk at a time."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_tab._core.chunks import Chunker, each, scratch_budget
+from jaxrl_tab._core.whole_batch import call_on_whole_batch
+
+Result = TypeVar("Result")
+
+
+def in_chunks(
+    function: Callable[[Any], Result], argument: Any, *, like: Result, scratch: int
+) -> Result:
+    """`function(argument)`, which needs `scratch` bytes and returns something `like` this.
+
+    Under `vmap`, only one chunk's scratch exists at a time, and a slow problem holds up only its
+    own chunk. `function` must be hashable and close over no array. The call has no derivative.
+    """
+    leaves, structure = jax.tree.flatten(like)
+    types = tuple((x.shape, x.dtype) for x in leaves)
+    return call_on_whole_batch(_Chunked(function, structure, types, scratch), argument, like)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chunked:
+    function: Callable[[Any], Any]
+    structure: Any
+    types: tuple[Any, ...]
+    scratch: int
+
+    def __call__(self, argument: Any, batch: tuple[int, ...], platform: str) -> Any:
+        blank = [jnp.zeros((math.prod(batch), *shape), dtype) for shape, dtype in self.types]
+        results = Chunker(batch, scratch_budget(platform, argument)).update(
+            lambda chunk, _: each(self.function)(chunk),
+            argument,
+            self.structure.unflatten(blank),
+            None,
+            self.scratch,
+        )
+        return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), results)
