@@ -37,6 +37,10 @@ def pack(rows: Array) -> Array:
     return functools.reduce(jnp.bitwise_or, map(plane, range(-(-columns // words))))
 
 
+def count_nonzeros(pattern: Array) -> Array:
+    return lax.population_count(pattern).astype(jnp.int32).sum(-1, dtype=jnp.int32)
+
+
 class Compressed(NamedTuple):
     """Nonzeros on the first axis, padded with zeros. Rows that do not fit are cut short."""
 
@@ -68,7 +72,7 @@ def compress(
     `read(column)` gives each row's entry in the column chosen for that row.
     """
     slots = widths[-1]
-    count = lax.population_count(pattern).astype(jnp.int32).sum(-1, dtype=jnp.int32)
+    count = count_nonzeros(pattern)
     needed = jnp.where(wanted, count, 0).max()
     fits = needed <= slots
     width = chunk_max(jnp.where(fits, needed, 0))

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
 
+Point = TypeVar("Point")
 Report = TypeVar("Report")
 Detail = TypeVar("Detail")
 
@@ -15,13 +17,18 @@ Patience = Callable[[Array, Array], Array]
 """`(round, the last step's factor on the error) -> whether a method is worth another step`."""
 
 
+def select(flag: Array, new: Point, old: Point) -> Point:
+    """`where` on each leaf."""
+    return jax.tree.map(lambda x, y: jnp.where(flag, x, y), new, old)
+
+
 def iterate(
-    measure: Callable[[Array, Array], tuple[Report, Detail]],
+    measure: Callable[[Point, Array], tuple[Report, Detail]],
     proceed: Callable[[Report, Report, Array], Array],
-    advance: Callable[[Array, Detail, Array], Array],
-    point: Array,
+    advance: Callable[[Point, Detail, Array], Point],
+    point: Point,
     report: Report,
-) -> tuple[Array, Report]:
+) -> tuple[Point, Report]:
     """Measure and advance `point` until no problem of the chunk proceeds.
 
     A problem that stops keeps its point, so its answer does not depend on how long the others run.
@@ -30,7 +37,8 @@ def iterate(
         measure: `(point, steps taken) -> (report, detail)`.
         proceed: `(report, previous report, round) -> bool`.
         advance: `(point, detail, round) -> point`.
-        point: Where to start: a vector, or one for each lane along further axes.
+        point: Where to start: a vector, or one for each lane along further axes, or a tree that
+            starts with a vector.
         report: Stands for the previous report in round 0.
 
     Returns:
@@ -44,12 +52,24 @@ def iterate(
         any_running = anywhere(running)
         point = lax.cond(
             any_running,
-            lambda: jnp.where(running, advance(point, detail, rounds), point),
+            lambda: select(running, advance(point, detail, rounds), point),
             lambda: point,
         )
         return point, report, steps + running.astype(jnp.int32), rounds + 1, any_running
 
-    steps = jnp.zeros(point.shape[1:], jnp.int32)
+    steps = jnp.zeros(jax.tree.leaves(point)[0].shape[1:], jnp.int32)
     start = (point, report, steps, jnp.int32(0), jnp.bool_(True))
     point, report, *_ = lax.while_loop(lambda carry: carry[-1], one_round, start)
     return point, report
+
+
+def closure(step: Callable[[Array], Array], start: Array, done: Array | bool = False) -> Array:
+    """Apply a `step` that is monotone on a finite set until nothing changes, unless `done`."""
+
+    def one_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        new = step(carry[0])
+        return new, anywhere((new != carry[0]).any())
+
+    return lax.while_loop(lambda carry: carry[1], one_round, (start, anywhere(~jnp.asarray(done))))[
+        0
+    ]

@@ -37,7 +37,11 @@ def look_up(array: Array, index: Any) -> Array:
 
 
 def add_terms(
-    apply: Callable[[Array], Array], vector: Array, total: Array, terms: int, unroll: int = 1
+    apply: Callable[[Array], Array],
+    vector: Array,
+    total: Array,
+    terms: int | Array,
+    unroll: int = 1,
 ) -> Array:
     """Extend a partial sum of the series Σₖ applyᵏ(vector), by one sweep for each term."""
 
@@ -50,7 +54,7 @@ def add_terms(
 
 
 def partial_sums(
-    apply: Callable[[Array], Array], vector: Array, stride: int, unroll: int = 1
+    apply: Callable[[Array], Array], vector: Array, stride: int | Array, unroll: int = 1
 ) -> Array:
     """That series after one, two and three strides of sweeps."""
 
@@ -106,7 +110,7 @@ def extrapolate(vector: Array, sums: Array, *, up_to_constant: bool) -> Array:
 
 def _doublings(discount: Array, negligible: float) -> Array:
     """The k at which γ^(2^k) is negligible throughout the chunk. Residuals pick up the rest."""
-    needed = jnp.log2(math.log(negligible) / jnp.log(discount))
+    needed = jnp.log2(math.log(negligible) / jnp.log1p(-jnp.maximum(1 - discount, 1e-9)))
     return chunk_max(jnp.clip(jnp.nan_to_num(jnp.ceil(needed)), 1, 64))
 
 
@@ -149,7 +153,7 @@ def by_squaring(matrix: Array, discount: Array, vector: Array, transposed: bool)
     return total * once if transposed else total
 
 
-def by_factoring(matrix: Array, discount: Array, vector: Array, transposed: bool) -> Array:
+def by_factoring(matrix: Array, discount: Array | float, vector: Array, transposed: bool) -> Array:
     """Solve by LU decomposition."""
     system = jnp.eye(len(matrix), dtype=matrix.dtype) - discount * matrix
     return jnp.linalg.solve(system.T if transposed else system, vector)

@@ -6,61 +6,62 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
-from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab.mdp._search import linear
 from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.models.validation import Prepared
 
 
-@jax.custom_jvp
-def _row_sums(transitions: Array, columns: Array) -> Array:
-    return contract("sat,kt->sak", transitions, columns)
-
-
-@functools.partial(_row_sums.defjvp, symbolic_zeros=True)
-def _(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-    # Transposing the second term would spread NaN from an ignored row. Cleaning costs a copy on a
-    # CPU, so it is done here and not in the plain product.
-    transitions, columns = primals
-    terms = []
-    if not isinstance(tangents[0], SymbolicZero):
-        terms.append(contract("sat,kt->sak", tangents[0], columns))
-    if not isinstance(tangents[1], SymbolicZero):
-        terms.append(contract("sat,kt->sak", finite(transitions), tangents[1]))
-    return _row_sums(*primals), sum(terms[1:], terms[0])
+def expected(model: Prepared, values: Array) -> Array:
+    """E[V(s′)] for each `[S, A]` pair, and 0 where the row is not live."""
+    total, mass = model.rows.expect_with_mass(values)
+    return jnp.where(model.live, total, 0) / jnp.where(model.live, mass, 1)
 
 
 def continuation(model: Prepared, values: Array) -> Array:
-    """γ·E[V(s′)] for each `[S, A]` pair, and 0 where the row is not live."""
-    sums = _row_sums(model.transitions, jnp.stack([values, jnp.ones_like(values)]))
-    total, mass = jnp.where(model.live, sums[..., 0], 0), jnp.where(model.live, sums[..., 1], 1)
-    return model.discount * total / mass
+    """The same with the discount: γ·E[V(s′)]."""
+    return _discounts(model) * expected(model, values)
+
+
+def dense_transitions(model: Prepared) -> Array:
+    """The normalised `[S, A, S]` table, with zeros in the rows that are not live."""
+    table = jnp.where(model.live[..., None], model.rows.cleaned().dense(), 0)
+    return table / jnp.where(model.live, table.sum(2), 1)[..., None]
 
 
 def action_weights(model: Prepared, policy: Array) -> Array:
     """`[S, A]` factors that turn the stored rows into the policy's normalised chain."""
-    mass = jnp.where(model.live, model.transitions.sum(2), 1)
+    mass = jnp.where(model.live, model.rows.mass(), 1)
     return jnp.where(model.live, as_probabilities(policy, model.rewards) / mass, 0)
 
 
 def resolve(model: Prepared, policy: Array, vector: Array, *, transposed: bool = False) -> Array:
-    """Solve (I - γP)x = vector or its transpose, for the policy's chain. A failure gives NaN."""
+    """Solve (I - γP)x = vector or its transpose, for the policy's chain. A failure gives NaN.
 
-    def apply(flipped: bool, x: Array) -> Array:
-        table, weights = finite(model.transitions), action_weights(model, policy)
-        if flipped:
-            return x - model.discount * contract("sat,sa->t", table, weights * x[:, None])
-        return x - model.discount * (weights * contract("sat,t->sa", table, x)).sum(1)
+    At discount 1 the policy must reach a terminal state from everywhere.
+    """
+
+    def apply(x: Array) -> Array:
+        rows, weights = model.rows.cleaned(), _discounts(model) * action_weights(model, policy)
+
+        def forward(x: Array) -> Array:
+            return (weights * rows.expect(x)).sum(1)
+
+        return x - (jax.linear_transpose(forward, x)(x)[0] if transposed else forward(x))
 
     def solve(flipped: bool, _: Any, right_side: Array) -> Array:
-        system = linear.System(model.transitions, policy, model.discount, model.terminal)
+        system = linear.System(
+            model.rows, policy, model.discount, model.terminal, model.continuation
+        )
         return linear.solve(system, right_side, transposed=flipped)
 
     return jax.lax.custom_linear_solve(
-        functools.partial(apply, transposed),
+        apply,
         vector,
         solve=functools.partial(solve, transposed),
         transpose_solve=functools.partial(solve, not transposed),
     )
+
+
+def _discounts(model: Prepared) -> Array:
+    return model.discount if model.continuation is None else model.discounts

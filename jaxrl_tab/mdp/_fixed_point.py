@@ -1,34 +1,22 @@
 """The fixed point of one model's Bellman operator, and its implicit derivative."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
+from jaxrl_tab._core.implicit import partial_jvp
+from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.status import Status
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
+from jaxrl_tab.mdp._answer import Answer, Facts, boltzmann, d_log_policy, held_backup
 from jaxrl_tab.mdp._dynamics import continuation, resolve
-from jaxrl_tab.mdp._frontend import blanked
 from jaxrl_tab.mdp._search.plan import Plan
-from jaxrl_tab.mdp._search.problem import (
-    Estimate,
-    Problem,
-    as_probabilities,
-    best_action,
-    blank_estimate,
-    over_actions,
-)
-from jaxrl_tab.mdp.solution import Evaluation, Solution
+from jaxrl_tab.mdp._search.problem import Problem, Settings, best_action
+from jaxrl_tab.mdp.solution import Evaluation, Path
 from jaxrl_tab.models.validation import Prepared
-
-
-class _Settings(NamedTuple):
-    init: Array | None
-    tol: Array | None
-    max_steps: Array
 
 
 def certified_values(
@@ -37,67 +25,56 @@ def certified_values(
     init: Array | None = None,
     tol: Array | None = None,
     max_steps: Array | None = None,
+    temperature: Array | None = None,
 ) -> tuple[Evaluation, Array]:
     """Solve `model`, or evaluate its policy if it has one."""
     if max_steps is None:
         # Policy iteration may need a step for each state, when reward lies down a corridor.
         max_steps = jnp.int32(1000 + 4 * len(model.rewards))
-    values, estimate = _fixed_point(plan, model, _Settings(init, tol, max_steps))
-    valid = model.valid & (estimate.status != Status.INVALID.value)
-    status = jnp.where(valid, estimate.status, Status.INVALID.value)
-    result = Evaluation(
-        values=blanked(valid, values),
-        q_values=blanked(valid, estimate.q_values),
-        start_value=blanked(valid, (model.initial * jnp.where(valid, values, 0)).sum()),
-        error_bound=jnp.where(valid, estimate.error_bound, jnp.inf),
-        steps=estimate.steps,
-        status=status,
-        path=estimate.path,
-    )
-    if model.policy is None:
-        result = Solution(**vars(result), policy=blanked(valid, best_action(estimate.q_values)))
-    return result, status
+    answer = _fixed_point(plan, model, Settings(temperature, init, tol, max_steps))
+    return answer.published(model.valid, model.initial, answer.values, model.policy is not None)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _fixed_point(plan: Plan, model: Prepared, settings: _Settings) -> tuple[Array, Estimate]:
-    # A terminal state pays its value whichever action a policy names.
-    payable = model.legal if model.policy is None else model.legal | model.terminal[:, None]
-    problem = Problem(
-        transitions=model.transitions,
-        rewards=jnp.where(payable, model.rewards, -jnp.inf),
-        discount=model.discount,
-        terminal=model.terminal,
-        policy=model.policy,
-        averaging=model.averaging,
-        start=settings.init,
-        tol=settings.tol,
-        max_steps=settings.max_steps,
-    )
-    estimate = call_on_whole_batch(plan, problem, like=blank_estimate((), model.rewards))
+def _fixed_point(plan: Plan, model: Prepared, settings: Settings) -> Answer:
+    problem = Problem.of(model, settings)
+    found = call_on_whole_batch(plan, problem, like=plan.blank(problem))
+    estimate = found.estimate if plan.total else found
     q_values = estimate.q_values
-    values = jnp.where(model.terminal, q_values.max(1), over_actions(model.policy, q_values))
-    return values, estimate._replace(q_values=jnp.where(model.legal, q_values, -jnp.inf))
+    values = jnp.where(model.terminal, q_values.max(1), problem.choose(q_values))
+    actions, stopped = best_action(q_values), None
+    if plan.total:
+        total = estimate.path == Path.TOTAL.value
+        values = jnp.where(total, found.values, values)
+        actions, stopped = jnp.where(total, found.actions, actions), found.stopped
+    facts = Facts(
+        estimate.error_bound, estimate.steps, estimate.status, estimate.path, actions, stopped
+    )
+    return Answer(values, jnp.where(model.legal, q_values, -jnp.inf), estimate.log_policy, facts)
 
 
 @functools.partial(_fixed_point.defjvp, symbolic_zeros=True)
-def _(plan: Plan, primals: tuple[Prepared, _Settings], tangents: Any) -> tuple[Any, Any]:
+def _(plan: Plan, primals: tuple[Prepared, Settings], tangents: Any) -> tuple[Answer, Answer]:
     """V = T(θ, V) with the policy held fixed, so (I - γP)·dV = ∂T/∂θ·dθ."""
-    model = primals[0]
-    values, estimate = answer = _fixed_point(plan, *primals)
-    sound = estimate.status != Status.INVALID.value
-    policy = best_action(estimate.q_values) if model.policy is None else model.policy
-    values = jnp.where(sound, values, 0)
-    cleaned = model.only_if(sound)
+    model, temperature, d_temperature = primals[0], primals[1].temperature, tangents[1].temperature
+    answer = _fixed_point(plan, *primals)
+    facts, log_policy = answer.facts, answer.log_policy
+    sound = facts.status != Status.INVALID.value
+    values, cleaned = jnp.where(sound, finite(answer.values), 0), model.only_if(sound)
 
-    def backup(model: Prepared) -> tuple[Array, Array]:
-        model = model.only_if(sound)
-        q_values = model.rewards + continuation(model, values)
-        weights = as_probabilities(policy if model.policy is None else model.policy, q_values)
-        return (weights * q_values).sum(1), q_values
+    def backup(parts: tuple[Prepared, Array | None]) -> tuple[Array, Array]:
+        return held_backup(parts[0].only_if(sound), parts[1], values, facts.actions, log_policy)
 
-    direct, direct_q = partial_jvp(backup, model, tangents[0])
-    d_values = resolve(cleaned, policy, direct)
+    direct, direct_q = partial_jvp(backup, (model, temperature), (tangents[0], d_temperature))
+    ended = cleaned
+    if facts.stopped is not None:
+        direct = jnp.where(facts.stopped & ~model.terminal, 0, direct)
+        ended = cleaned._replace(terminal=cleaned.terminal | facts.stopped)
+    policy = facts.actions if model.policy is None else model.policy
+    d_values = resolve(
+        ended, policy if log_policy is None else boltzmann(cleaned, log_policy), direct
+    )
     d_q_values = direct_q + jax.jvp(lambda x: continuation(cleaned, x), [values], [d_values])[1]
-    d_estimate = jax.tree.map(zero_tangent, estimate)
-    return answer, (d_values, d_estimate._replace(q_values=jnp.where(model.legal, d_q_values, 0)))
+    d_advantages = d_q_values - d_values[:, None]
+    d_log = d_log_policy(cleaned.live, log_policy, temperature, d_temperature, d_advantages)
+    return answer, answer.tangent(d_values, d_q_values, d_log)

@@ -14,11 +14,11 @@ from jax.typing import ArrayLike
 from jaxrl_tab.mdp._dynamics import continuation
 from jaxrl_tab.mdp._frontend import Algorithm, finished, policy_argument, run
 from jaxrl_tab.mdp._search.problem import as_probabilities, best_action
-from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.validation import Prepared
 
 
-def q_values(mdp: MDP, values: ArrayLike) -> Array:
+def q_values(mdp: Model, values: ArrayLike) -> Array:
     """Q(s,a) = R(s,a) + γ·Σ P(s′|s,a)·V(s′), from `[..., S]` to `[..., S, A]`; -inf if illegal.
 
     Example:
@@ -30,7 +30,7 @@ def q_values(mdp: MDP, values: ArrayLike) -> Array:
     return run(Algorithm(_q_values), mdp, values=(values, "S"))
 
 
-def greedy_policy(mdp: MDP, values: ArrayLike) -> Array:
+def greedy_policy(mdp: Model, values: ArrayLike) -> Array:
     """The first legal action with the largest `q_values(mdp, values)`, as `[..., S]` indices.
 
     Example:
@@ -40,7 +40,7 @@ def greedy_policy(mdp: MDP, values: ArrayLike) -> Array:
     return run(Algorithm(_greedy_policy), mdp, values=(values, "S"))
 
 
-def bellman(mdp: MDP, values: ArrayLike, *, policy: ArrayLike | None = None) -> Array:
+def bellman(mdp: Model, values: ArrayLike, *, policy: ArrayLike | None = None) -> Array:
     """(TV)(s) = maxₐ R(s,a) + γ·Σ P(s′|s,a)·V(s′), on `[..., S]` values.
 
     Example:
@@ -50,7 +50,7 @@ def bellman(mdp: MDP, values: ArrayLike, *, policy: ArrayLike | None = None) -> 
     return run(Algorithm(_bellman), mdp, values=(values, "S"), **_optional(policy))
 
 
-def bellman_q(mdp: MDP, q_values: ArrayLike, *, policy: ArrayLike | None = None) -> Array:
+def bellman_q(mdp: Model, q_values: ArrayLike, *, policy: ArrayLike | None = None) -> Array:
     """(TQ)(s,a) = R(s,a) + γ·Σ P(s′|s,a)·maxₐ′ Q(s′,a′), on `[..., S, A]` action values.
 
     Example:
@@ -63,7 +63,7 @@ def bellman_q(mdp: MDP, q_values: ArrayLike, *, policy: ArrayLike | None = None)
 
 
 def bellman_continuation(
-    mdp: MDP, continuations: ArrayLike, *, policy: ArrayLike | None = None
+    mdp: Model, continuations: ArrayLike, *, policy: ArrayLike | None = None
 ) -> Array:
     """(TC)(s,a) = γ·Σ P(s′|s,a)·maxₐ′ [R(s′,a′) + C(s′,a′)], on `[..., S, A]` continuations.
 

@@ -23,12 +23,22 @@ class Path(enum.IntEnum):
     """Value iteration, or modified policy iteration, on the full table."""
     NEWTON = 4
     """Policy iteration on the full table."""
+    MATRIX_FREE = 5
+    """Modified policy iteration, and then Krylov steps, on a sparse or operator model."""
+    TOTAL = 6
+    """Policy iteration over policies that end, at discount 1 or with a `continuation`."""
+    BACKWARD = 7
+    """Backward induction over a finite horizon."""
+    SIMPLEX = 8
+    """The simplex method."""
 
 
 @pytree
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """The values of a policy. `...` stands for the batch axes.
+
+    Over a horizon H, an axis for time follows them: of H + 1 in `values`, and of H in other tables.
 
     Attributes:
         values: `[..., S]` expected discounted return from each state.
@@ -62,7 +72,10 @@ class Solution(Evaluation):
     """The optimal values, with the fields of `Evaluation`, and a policy.
 
     Attributes:
-        policy: `[..., S]` the first action with the largest `q_values`; -1 for an invalid model.
+        policy: `[..., S]` an action with the largest `q_values`, and -1 for an invalid model. With
+            a temperature it is `[..., S, A]` probabilities.
+        log_policy: With a temperature, the logarithms of those, which never underflow.
     """
 
     policy: Array
+    log_policy: Array | None = None

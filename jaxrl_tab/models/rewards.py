@@ -10,7 +10,8 @@ from jax import Array
 from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.reductions import sums
-from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.base import Model
+from jaxrl_tab.models.rows import Operator, Rows
 
 
 class Averaging(NamedTuple):
@@ -21,14 +22,14 @@ class Averaging(NamedTuple):
     terms: Array
 
 
-def expected_rewards(mdp: MDP) -> tuple[Array, Averaging | None]:
+def expected_rewards(mdp: Model, rows: Rows) -> tuple[Array, Averaging | None]:
     """R(s, a). A reward that is not finite counts only if its transition can happen."""
-    if mdp.transition_rewards is None:
+    paid = getattr(mdp, "transition_rewards", None)
+    if paid is None or isinstance(rows, Operator):
         return mdp.rewards, None
-    mean, averaging = _over_successors(mdp.transitions, mdp.transition_rewards)
-    return mdp.rewards + mean, averaging._replace(
-        size=finite(averaging.size + jnp.abs(mdp.rewards))
-    )
+    mean, averaging = _over_successors(rows.probabilities, paid)
+    size = finite(averaging.size + jnp.abs(mdp.rewards))
+    return mdp.rewards + mean, averaging._replace(size=size)
 
 
 @jax.custom_jvp

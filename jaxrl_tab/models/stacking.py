@@ -90,7 +90,7 @@ def _explicit(mdp: MDP, field: str) -> Array:
     if field in ("legal", "terminal"):
         return jnp.full(shape, field == "legal")
     dtype = working_dtype(mdp.transitions, mdp.rewards)
-    return jnp.full(shape, 1 / mdp.num_states if field == "initial" else 0, dtype)
+    return jnp.full(shape, {"initial": 1 / mdp.num_states, "continuation": 1}.get(field, 0), dtype)
 
 
 def _extend(labels: Sequence[str] | None, size: int) -> Sequence[str] | None:

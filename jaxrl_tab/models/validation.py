@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrl_tab._core.precision import finite
+from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.mass import is_unit
-from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import Names, describe
 from jaxrl_tab.models.rewards import Averaging, expected_rewards
+from jaxrl_tab.models.rows import Operator, Rows, Successors
 
 
 class Fault(NamedTuple):
@@ -34,13 +36,15 @@ class Prepared(NamedTuple):
     adds nothing to the gradient of arrays that it shares.
     """
 
-    transitions: Array
+    rows: Rows
     """As given. Rows that are not `live` may hold anything."""
     rewards: Array
     """`[S, A]` expected rewards: the terminal value in a terminal state, and 0 where illegal."""
     discount: Array
+    continuation: Array | None
     legal: Array
     terminal: Array
+    terminal_values: Array | None
     initial: Array
     averaging: Averaging | None
     policy: Array | None
@@ -49,7 +53,13 @@ class Prepared(NamedTuple):
 
     @property
     def live(self) -> Array:
-        return self.legal & ~self.terminal[:, None]
+        return self.legal & ~self.terminal[..., None]
+
+    @property
+    def discounts(self) -> Array:
+        """`[S, A]`: the discount on what follows each action, and 0 where it is not `live`."""
+        factor = 1 if self.continuation is None else self.continuation
+        return jnp.where(self.live, self.discount * factor, 0)
 
     def only_if(self, valid: Array) -> "Prepared":
         """This model, or its harmless stand-in."""
@@ -58,38 +68,48 @@ class Prepared(NamedTuple):
             discount=jnp.where(valid, self.discount, 0),
             legal=self.legal | ~valid,
             terminal=self.terminal | ~valid,
+            terminal_values=jax.tree.map(lambda x: jnp.where(valid, x, 0), self.terminal_values),
             initial=jnp.where(valid, self.initial, 0),
             valid=self.valid & valid,
         )
 
 
-def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
-    """Combine the parts of `mdp`, and list its rules other than `row_faults`."""
-    states = mdp.num_states
-    rewards, averaging = expected_rewards(mdp)
+def prepare(mdp: Model, policy: Array | None, timed: bool) -> tuple[Prepared, list[Fault]]:
+    """Combine the parts of `mdp`, and list its rules other than `row_faults`.
+
+    If it is `timed`, the horizon may end an episode in any state.
+    """
+    states, rows = mdp.num_states, mdp.rows()
+    if isinstance(rows, Operator):
+        rows.check(mdp.num_actions)
+    rewards, averaging = expected_rewards(mdp, rows)
     terminal = jnp.zeros(states, bool) if mdp.terminal is None else mdp.terminal
     legal = rewards != -jnp.inf
     if mdp.legal is not None:
         legal &= mdp.legal
     stuck = ~legal.any(1)
     live = legal & ~terminal[:, None]
-    outside = ~((mdp.discount >= 0) & (mdp.discount < 1))
+    outside = ~((mdp.discount >= 0) & (mdp.discount <= 1))
     faults = [
-        Fault(
-            outside,
-            f"the discount is {{value:g}} in {rewards.dtype}, but must be at least 0 and below 1",
-            mdp.discount,
-        ),
+        Fault(outside, "the discount is {value:.8g}, but must be from 0 to 1", mdp.discount),
         Fault(live & ~jnp.isfinite(rewards), "the reward of {place} is {value}", rewards),
         Fault(stuck & ~terminal, "{place} has no legal action, and is not terminal", stuck),
     ]
     rewards = jnp.where(live, rewards, 0)
+    worth = None
     if mdp.terminal_values is not None:
-        worth = jnp.where(terminal, mdp.terminal_values, 0)
+        worth = jnp.where(terminal | timed, mdp.terminal_values, 0)
         faults.append(
             Fault(~jnp.isfinite(worth), "the terminal value of {place} is {value}", worth)
         )
-        rewards += worth[:, None]
+        rewards += jnp.where(terminal, worth, 0)[:, None]
+    continuation = mdp.continuation
+    if continuation is not None:
+        usable = (continuation >= 0) & (continuation < jnp.inf)
+        faults.append(
+            Fault(live & ~usable, "the continuation of {place} is {value:g}", continuation)
+        )
+        continuation = jnp.where(live & usable, continuation, 0)
     initial = mdp.initial
     if initial is None:
         initial = jnp.full(states, 1 / states, rewards.dtype)
@@ -106,11 +126,13 @@ def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
         policy = _normalised_policy(policy, live)
     legal |= stuck[:, None]
     model = Prepared(
-        mdp.transitions,
+        rows,
         rewards,
         mdp.discount,
+        continuation,
         legal,
         terminal,
+        worth,
         initial,
         averaging,
         policy,
@@ -121,19 +143,19 @@ def prepare(mdp: MDP, policy: Array | None) -> tuple[Prepared, list[Fault]]:
 
 def row_faults(model: Prepared) -> list[Fault]:
     """The rules that cost a read of the transitions. The solvers check them as they search."""
-    lowest, total = model.transitions.min(2), model.transitions.sum(2)
-    return [
-        Fault(
-            model.live & (lowest < 0),
-            "the transitions of {place} include the probability {value:g}",
-            lowest,
-        ),
-        Fault(
-            model.live & ~is_unit(total),
-            "the transitions of {place} sum to {value:g}, not 1",
-            total,
-        ),
-    ]
+    rows, live, total = model.rows, model.live, model.rows.mass()
+    faults = []
+    if isinstance(rows, Successors):
+        strays = rows.strays()
+        stray = jnp.take_along_axis(rows.states, strays.argmax(2)[..., None], 2)[..., 0]
+        message = f"a successor of {{place}} is {{value}}, but the states are 0 to {len(live) - 1}"
+        faults.append(Fault(live & strays.any(2), message, stray))
+    if not isinstance(rows, Operator):
+        lowest = rows.probabilities.min(2)
+        message = "the transitions of {place} include the probability {value:g}"
+        faults.append(Fault(live & (lowest < 0), message, lowest))
+    message = "the transitions of {place} sum to {value:g}, not 1"
+    return [*faults, Fault(live & ~is_unit(total), message, total)]
 
 
 def none_broken(faults: list[Fault]) -> Array:

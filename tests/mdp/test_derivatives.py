@@ -10,6 +10,7 @@ import pytest
 
 import jaxrl_tab as tab
 from jaxrl_tab.mdp._search import linear, refinement
+from jaxrl_tab.models.rows import Table
 from tests import support
 
 
@@ -138,7 +139,7 @@ def test_bad_problems_leave_gradients_of_shared_arrays_finite():
 @pytest.mark.parametrize("states", [3, 40])
 def test_a_failed_linear_solve_gives_nan(states):
     singular = refinement.System(
-        jnp.eye(states)[:, None],
+        Table(jnp.eye(states)[:, None]),
         jnp.zeros(states, jnp.int32),
         jnp.float32(1),
         jnp.zeros(states, bool),

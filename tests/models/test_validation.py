@@ -40,7 +40,7 @@ def changed(field, index, value):
         ("transition_rewards", (1, 0, 2), np.nan, "reward of state 1, action 0 is nan"),
         ("discount", (), -0.1, r"discount is -0\.1"),
         ("discount", (), np.nan, "discount is nan"),
-        ("discount", (), 1 - 1e-10, "discount is 1 in float32"),
+        ("discount", (), 1 + 2**-23, r"discount is 1\.0000001"),
         ("terminal_values", 2, np.inf, "terminal value of state 2 is inf"),
         ("initial", 1, 0.5, r"initial distribution sums to 1\.5"),
         ("initial", slice(2), [2, -1], "initial probability of state 1 is -1"),

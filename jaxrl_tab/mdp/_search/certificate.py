@@ -6,15 +6,23 @@ r + γ·Σp(V′-V) - (1-γ)V, whose rounding does not grow with the values, and
 that rounding before the extremes are taken.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.precision import relative_tolerance, roundoff
+from jaxrl_tab._core.precision import roundoff
 from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.mdp._search.problem import Estimate, Problem, best_action, over_actions
+from jaxrl_tab.mdp._search.problem import (
+    Estimate,
+    Problem,
+    best_action,
+    default_tolerance,
+    log_softmax,
+    over_actions,
+)
 from jaxrl_tab.mdp.solution import Path
 from jaxrl_tab.models.mass import is_unit
 
@@ -41,6 +49,16 @@ def backup_from_sums(drift: Array, spread: Array, count: Array, mass: Array) -> 
     return Backup(drift, (count + 1) * spread + (count + 3) * jnp.abs(drift), mass)
 
 
+def backup_from_totals(
+    values: Array, total: Array, spread: Array, count: Array | int, mass: Array
+) -> Backup:
+    """From ΣpV′ and Σp|V′|. A product gives these faster, but their rounding grows with V."""
+    expected = total / mass
+    drift = expected - values[:, None]
+    error = (count + 1) * spread + (count + 4) * jnp.abs(expected) + 2 * jnp.abs(drift)
+    return Backup(drift, error, mass)
+
+
 class Direction(NamedTuple):
     """What a method needs for its next step."""
 
@@ -50,35 +68,81 @@ class Direction(NamedTuple):
     mass: Array
 
 
+def unit_error(array: Array) -> float:
+    """One rounding, with a margin that covers products of two."""
+    return 1.01 * roundoff(array.dtype)
+
+
+def mixing_roundings(problem: Problem) -> int:
+    """The roundings in an average over actions."""
+    mixes = problem.policy is not None and jnp.issubdtype(problem.policy.dtype, jnp.floating)
+    return 4 + 2 * problem.rewards.shape[1] if mixes else 0
+
+
+def reward_error(problem: Problem) -> Array | float:
+    """The rounding in each expected reward, and what a soft maximum over them will add."""
+    unit, actions = unit_error(problem.rewards), problem.rewards.shape[1]
+    error: Array | float = 0.0
+    if problem.averaging is not None:
+        error += unit * (2 * problem.averaging.terms + 6) * problem.averaging.size
+    if problem.temperature is not None:
+        error += unit * (actions + 8 + 12 * math.log(actions)) * problem.temperature
+    return error
+
+
+def advantages(
+    problem: Problem, values: Array, backup: Backup, known_error: Array | float
+) -> tuple[Array, Array]:
+    """Q - V, and a bound on its error that includes `known_error`. Both are `[S, A]`."""
+    unit, discounts, live = unit_error(values), problem.discounts, problem.live
+    leak = (1 - discounts) * values[:, None]
+    stopped = (1 - problem.discount) * (problem.rewards - values[:, None])
+    advantage = jnp.where(live, problem.rewards + (discounts * backup.drift - leak), stopped)
+
+    # Each term is scaled before it is added, since a reward may be the most negative float.
+    error = backup.error + 2 * jnp.abs(backup.drift)
+    if problem.continuation is not None:  # The product of the two factors is rounded too.
+        following = jnp.abs(values[:, None] + backup.drift)
+        error = discounts * (error + jnp.where(problem.continuation == 1, 0, following))
+    error = jnp.where(live, unit * (error + 3 * jnp.abs(leak)) + known_error, 0)
+    error += unit * (4 + mixing_roundings(problem)) * jnp.abs(advantage)
+    return advantage, jnp.where(advantage > -jnp.inf, error, 0)
+
+
+def problem_scale(problem: Problem, policy: Array, largest: Array) -> Array:
+    """The largest value or, where rewards can cancel, the largest mean absolute reward."""
+    if problem.averaging is None and problem.policy is None:
+        return largest
+    sizes = jnp.abs(problem.rewards) if problem.averaging is None else problem.averaging.size
+    return jnp.maximum(largest, over_actions(policy, jnp.where(problem.live, sizes, 0)).max(0))
+
+
+def verdict(problem: Problem, bound: Array, largest: Array, scale: Array, at_floor: Array) -> Array:
+    """The status that a bound earns. It is `MAX_STEPS` while more steps could still help."""
+    if problem.tol is None:
+        met = bound <= default_tolerance(problem, largest - bound)
+        met |= at_floor & (bound <= STALL_FRACTION * scale)
+    else:
+        met = bound <= problem.tol
+    codes = [Status.DIVERGED.value, Status.CONVERGED.value, Status.STALLED.value]
+    status = jnp.select([~jnp.isfinite(bound), met, at_floor], codes, Status.MAX_STEPS.value)
+    return status.astype(jnp.int8)
+
+
 def certify(
     problem: Problem, values: Array, backup: Backup, steps: Array, path: Path
 ) -> tuple[Estimate, Direction]:
-    """Judge `values`. The status is `MAX_STEPS` while more steps could still help."""
-    dtype = values.dtype
-    unit = 1.01 * roundoff(dtype)  # The margin covers products of two roundings.
-    discount, policy, live = problem.discount, problem.policy, problem.live
-    leak = (1 - discount) * values[:, None]
-    stopped = (1 - discount) * (problem.rewards - values[:, None])
-    advantage = jnp.where(live, problem.rewards + (discount * backup.drift - leak), stopped)
-
-    # Each term is scaled before it is added, since a reward may be the most negative float.
-    error = unit * (backup.error + 2 * jnp.abs(backup.drift) + 3 * jnp.abs(leak))
-    averaging = problem.averaging
-    if averaging is not None:
-        error += unit * (2 * averaging.terms + 6) * averaging.size
-    mixes = policy is not None and jnp.issubdtype(policy.dtype, jnp.floating)
-    mixing = 4 + 2 * advantage.shape[1] if mixes else 0  # Roundings in an average over actions.
-    error = jnp.where(live, error, 0) + unit * (4 + mixing) * jnp.abs(advantage)
-    error = jnp.where(advantage > -jnp.inf, error, 0)
-
+    """Judge `values`, for a discount below 1 and no `continuation`."""
+    dtype, unit, discount, live = values.dtype, unit_error(values), problem.discount, problem.live
+    advantage, error = advantages(problem, values, backup, reward_error(problem))
     faulty = (live & ~is_unit(backup.mass)).astype(dtype)
     tables = [advantage, advantage + error, advantage - error]
-    if policy is None:
+    if problem.policy is None and problem.temperature is None:
         residual, upper, lower, faulty = maxima([*tables, faulty], 1)
         chosen = best_action(advantage, residual)
     else:
-        residual, upper, lower = (over_actions(policy, table) for table in tables)
-        faulty, chosen = faulty.max(1), policy
+        residual, upper, lower = map(problem.choose, tables)
+        faulty, chosen = faulty.max(1), problem.decide(advantage)
     ended = jnp.where(problem.terminal, residual, -jnp.inf)
     high, low, top, bottom, width, size, peak, trough, fault, ended = maxima(
         [
@@ -99,37 +163,34 @@ def certify(
     horizon = discount / (1 - discount)
     shift = horizon * (high / 2 - low / 2)
     largest = jnp.maximum(jnp.abs(peak + shift), jnp.abs(shift - trough))
-    scale = largest
-    if averaging is not None or policy is not None:  # Only then can rewards dwarf the values.
-        sizes = jnp.abs(problem.rewards) if averaging is None else averaging.size
-        earned = over_actions(chosen, jnp.where(live, sizes, 0))
-        scale = jnp.maximum(scale, earned.max(0))
+    scale = problem_scale(problem, chosen, largest)
     bound = horizon * (high / 2 + low / 2) + width
     bound += unit * (8 * jnp.abs(shift) + 2 * size + 2 * jnp.maximum(high, low))
-    bound += unit * (1 + mixing) * largest
+    bound += (
+        unit * (1 + mixing_roundings(problem) + 2 * (problem.temperature is not None)) * largest
+    )
     underflow = (len(values) + 8) * jnp.finfo(dtype).tiny / (1 - discount)
     bound = bound * (1 + 16 * unit) + jnp.where(scale + size > 0, underflow, 0)
 
     # Updating and centring V each move a residual by up to 2u|V|, and the last step was noisy too.
     at_floor = top / 2 + bottom / 2 <= 4 * unit * size + width / 2
-    if problem.tol is None:
-        met = bound <= relative_tolerance(dtype) * (largest - bound)
-        met |= at_floor & (bound <= STALL_FRACTION * scale)
-    else:
-        met = bound <= problem.tol
-    status = jnp.select(
-        [fault > 0, ~jnp.isfinite(bound), met, at_floor],
-        [Status.INVALID.value, Status.DIVERGED.value, Status.CONVERGED.value, Status.STALLED.value],
-        Status.MAX_STEPS.value,
-    )
+    status = verdict(problem, bound, largest, scale, at_floor)
+    temperature = problem.temperature
     estimate = Estimate(
         q_values=jnp.where(live, values[:, None] + advantage + shift, problem.rewards),
         error_bound=jnp.where(jnp.isfinite(bound), bound, jnp.inf),
         steps=steps,
-        status=status.astype(jnp.int8),
+        status=jnp.where(fault > 0, Status.INVALID.value, status),
         path=jnp.full(status.shape, path.value, jnp.int8),
+        log_policy=None if temperature is None else log_softmax(advantage, temperature),
     )
-    # After an exact step the residual is least where the action stays. Making it 0 there keeps the
-    # next step as small as the true gain. Any other offset would grow by 1/(1-γ), rounding and all.
-    offset = jnp.where(ended > -jnp.inf, ended, -bottom)
-    return estimate, Direction(chosen, residual - offset, backup.mass)
+    return estimate, Direction(chosen, residual - resting_level(ended, -bottom), backup.mass)
+
+
+def resting_level(in_terminals: Array, least: Array) -> Array:
+    """The constant to take out of a residual, given its largest in terminal states and its least.
+
+    After an exact step the residual is least where the action stays. Making it 0 there keeps the
+    next step as small as the true gain. Any other offset would grow by 1/(1-γ), rounding and all.
+    """
+    return jnp.where(in_terminals > -jnp.inf, in_terminals, least)

@@ -4,19 +4,23 @@ import functools
 from collections.abc import Callable
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core import reductions, resolvent
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.precision import contract, roundoff
-from jaxrl_tab.mdp._search.certificate import Backup, Direction, backup_from_sums
+from jaxrl_tab.mdp._search.certificate import (
+    Backup,
+    Direction,
+    backup_from_sums,
+    backup_from_totals,
+)
 from jaxrl_tab.mdp._search.descent import descend, untried, with_opening_guess
 from jaxrl_tab.mdp._search.problem import (
     Estimate,
     Problem,
-    over_actions,
     rough_residual,
     span_target,
 )
@@ -55,10 +59,8 @@ def _backups(problem: Problem, by_product: bool) -> Callable[[Array], Backup]:
         values -= values.mean()
         columns = jnp.stack([values, jnp.abs(values), jnp.ones_like(values)])
         total, spread, mass = jnp.unstack(contract("sat,kt->sak", transitions, columns), axis=-1)
-        expected = total / mass
-        drift = expected - values[:, None]
-        error = (states + 1) * spread + (states + 4) * jnp.abs(expected) + 2 * jnp.abs(drift)
-        return Backup(drift, error, jnp.where(nonnegative, mass, jnp.nan))
+        mass = jnp.where(nonnegative, mass, jnp.nan)
+        return backup_from_totals(values, total, spread, states, mass)
 
     def tight_where_it_matters(values: Array) -> Backup:
         backup = loose(values)
@@ -67,7 +69,7 @@ def _backups(problem: Problem, by_product: bool) -> Callable[[Array], Backup]:
         blurred = (high - low < 4 * rounding) & (8 * rounding > span_target(problem, high, low))
 
         def sharpened() -> Backup:
-            return jax.tree.map(functools.partial(jnp.where, blurred), tight(values), backup)
+            return select(blurred, tight(values), backup)
 
         return lax.cond(anywhere(blurred), sharpened, lambda: backup)
 
@@ -152,7 +154,7 @@ def newton(
             lax.cond(rounds < cheap_steps, cheap, exact, direction) if opening else exact(direction)
         )
 
-    reached = over_actions(problem.policy, earlier.q_values)
+    reached = problem.choose(earlier.q_values)
     if problem.start is not None:
         reached = jnp.where(earlier.error_bound < jnp.inf, reached, problem.start)
     problem = problem._replace(start=reached)

@@ -3,6 +3,7 @@
 import functools
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,8 +12,9 @@ from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.mdp._search import refinement
 from jaxrl_tab.mdp._search.refinement import Attempt, System
-from jaxrl_tab.mdp._search.tuning import LANES, fused_path, linear_effort
+from jaxrl_tab.mdp._search.tuning import LANES, chain_width, fused_path, linear_effort
 from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.rows import Table
 
 _FAILURE = 1000
 """A misfit beyond the target and this many roundoffs is a failure."""
@@ -30,8 +32,10 @@ def _plan(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform: st
     systems, vectors = inputs
     states = vectors.shape[-1]
     vectors = jnp.broadcast_to(vectors, (*batch, states))
-    in_lanes = fused_path(platform, states) is Path.LANES
-    own = jnp.broadcast_shapes(*(x.shape[: len(batch)] for x in systems))
+    if not isinstance(systems.rows, Table):
+        return _without_matrix(transposed, (systems, vectors), batch, platform)
+    in_lanes = fused_path(platform, states, plain=True) is Path.LANES
+    own = jnp.broadcast_shapes(*(x.shape[: len(batch)] for x in jax.tree.leaves(systems)))
     repeats = math.prod(batch) // math.prod(own)
     if not in_lanes and repeats < max(4, states // 32):
         return _iterate(transposed, (systems, vectors), batch, platform).reshape(vectors.shape)
@@ -53,6 +57,21 @@ def _plan(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform: st
 _PLANS = {transposed: functools.partial(_plan, transposed) for transposed in (False, True)}
 
 
+def _without_matrix(
+    transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform: str
+) -> Array:
+    def one(inputs: Inputs, _: Array) -> Array:
+        attempt = refinement.without_matrix(*inputs, transposed)
+        return jnp.where(attempt.misfit <= inputs[0].target(_FAILURE), attempt.x, jnp.nan)
+
+    systems, vectors = inputs
+    states = vectors.shape[-1]
+    scratch = states * chain_width(platform, systems.rows, states) * vectors.dtype.itemsize
+    chunker = Chunker(batch, scratch_budget(platform, inputs))
+    solved = chunker.update(each(one), inputs, chunker.flatten(vectors), None, scratch)
+    return solved.reshape(vectors.shape)
+
+
 def _factor(transposed: bool, systems: System, columns: Array) -> Array:
     def one(system: System, columns: Array) -> Array:
         return resolvent.by_factoring(system.chain(), system.discount, columns.T, transposed).T
@@ -70,19 +89,26 @@ def _iterate(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform:
     systems, vectors = inputs
     count, states, dtype = math.prod(batch), vectors.shape[-1], vectors.dtype
     chunker = Chunker(batch, scratch_budget(platform, systems))
-    tables, matrix_bytes = chunker.flatten(systems.transitions), states**2 * dtype.itemsize
-    use_kernel = fused_path(platform, states) is Path.KERNEL
+    tables, matrix_bytes = chunker.flatten(systems.rows.probabilities), states**2 * dtype.itemsize
+    use_kernel = fused_path(platform, states, plain=systems.continuation is None) is Path.KERNEL
 
     def launch(chunk: Inputs, blank: Attempt) -> Attempt:
         from jaxrl_tab._kernels import linear
 
         systems, vectors = spread(chunk, len(blank.x))
-        request = linear.Request(*systems, vectors=vectors, targets=systems.target())
+        request = linear.Request(
+            systems.rows.probabilities,
+            systems.policy,
+            systems.discount,
+            systems.terminal,
+            vectors=vectors,
+            targets=systems.target(),
+        )
         return Attempt(*linear.solve(tables, request, transposed=transposed))
 
     def sweep(inputs: Inputs, _: Attempt) -> Attempt:
         system, vector = inputs
-        system = system._replace(transitions=resolvent.look_up(tables, system.transitions))
+        system = system._replace(rows=Table(resolvent.look_up(tables, system.rows.probabilities)))
         return refinement.by_sweeps(system, vector, transposed, linear_effort(platform, states))
 
     def finish(inputs: Inputs, _: Attempt) -> Attempt:
@@ -92,7 +118,10 @@ def _iterate(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform:
         return attempts.misfit <= jnp.broadcast_to(systems.target(roundoffs), batch).ravel()
 
     attempts = Attempt(jnp.zeros((count, states), dtype), jnp.full(count, jnp.inf, dtype))
-    by_position = (systems._replace(transitions=chunker.positions(systems.transitions)), vectors)
+    by_position = (
+        systems._replace(rows=Table(chunker.positions(systems.rows.probabilities))),
+        vectors,
+    )
     if use_kernel:
         attempts = chunker.update(launch, by_position, attempts, None, scratch=0)
     else:

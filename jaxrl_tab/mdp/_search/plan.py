@@ -1,22 +1,71 @@
 """Choose the methods for a batch. Each takes the problems that the last one left unfinished."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core import compress
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget
-from jaxrl_tab.mdp._search import dense, kernel, lanes, sparse
+from jaxrl_tab.mdp._search import dense, kernel, lanes, matrix_free, sparse
 from jaxrl_tab.mdp._search.descent import is_pending, untried
 from jaxrl_tab.mdp._search.problem import Estimate, Problem, blank_estimate
-from jaxrl_tab.mdp._search.tuning import LANES, fused_path, sparse_effort
+from jaxrl_tab.mdp._search.total import search as total
+from jaxrl_tab.mdp._search.tuning import LANES, chain_width, fused_path, sparse_effort
 from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.base import Model
+from jaxrl_tab.models.rows import Table
 
-Plan = Callable[[Problem, tuple[int, ...], str], Estimate]
+Method = Literal["fastest", "exact"] | int
+"""Whatever suits the data, policy iteration, or so many sweeps in each step."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The search for a whole batch. It compiles only the parts that its discounts may need."""
+
+    method: Method
+    discounted: bool = True
+    total: bool = True
+
+    @classmethod
+    def of(cls, mdp: Model, method: Method) -> "Plan":
+        if mdp.continuation is not None:
+            return cls("exact", discounted=False)
+        discount = mdp.discount
+        if isinstance(discount, jax.core.Tracer) or not getattr(
+            discount, "is_fully_addressable", True
+        ):
+            return cls(method)
+        known = np.asarray(discount)
+        if not (known >= 1 - 2**-25).any():  # From there, float32 rounds to 1.
+            return cls(method, total=False)
+        return cls("exact", discounted=False) if (known == 1).all() else cls(method)
+
+    def __call__(self, problems: Problem, shape: tuple[int, ...], platform: str) -> Any:
+        """An `Estimate` for each problem, or an `Outcome` if the plan covers total rewards."""
+        batch = _Batch(problems, shape, platform)
+        result: Any = batch.blank
+        wanted = problems.discount == 1
+        if self.discounted and self.total:  # The discounted stages pass quickly over the others.
+            harmless = problems._replace(discount=jnp.where(wanted, 0, problems.discount))
+            result = _discounted(_Batch(harmless, shape, platform), self.method)
+        elif self.discounted:
+            result = _discounted(batch, self.method)
+        if self.total:
+            pending = jnp.broadcast_to(wanted, shape).ravel() if self.discounted else None
+            result = batch.on_rows(total.solve, total.blank_outcome(result), pending, matrices=4)
+        return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), result)
+
+    def blank(self, problem: Problem) -> Any:
+        estimate = blank_estimate((), problem)
+        return total.blank_outcome(estimate) if self.total else estimate
 
 
 class _Batch:
@@ -24,14 +73,17 @@ class _Batch:
 
     def __init__(self, problems: Problem, shape: tuple[int, ...], platform: str) -> None:
         self.problems, self.platform = problems, platform
-        self.blank = blank_estimate((math.prod(shape),), problems.rewards)
+        self.blank = blank_estimate((math.prod(shape),), problems)
         self.chunker = Chunker(shape, scratch_budget(platform, (problems, self.blank)))
-        self.tables = self.chunker.flatten(problems.transitions)
         self.states, self.actions = problems.rewards.shape[-2:]
+
+    @property
+    def tables(self) -> Array:
+        return self.chunker.flatten(self.problems.transitions)
 
     def scratch(self, per_state: int) -> int:
         """Bytes for `per_state` numbers in each state, and a few `[S, A]` arrays."""
-        return self.states * (per_state + 6 * self.actions) * self.tables.dtype.itemsize
+        return self.states * (per_state + 6 * self.actions) * self.problems.rewards.dtype.itemsize
 
     def first(
         self, stage: Callable[..., Estimate], inputs: Any, per_state: int, multiple: int = 1
@@ -42,7 +94,7 @@ class _Batch:
 
     def by_position(self) -> Problem:
         """The problems with positions in `tables` for their transitions, which spares a copy."""
-        return self.problems._replace(transitions=self.chunker.positions(self.problems.transitions))
+        return self.problems._replace(rows=Table(self.chunker.positions(self.problems.transitions)))
 
     def kernel(self) -> Estimate:
         return self.first(
@@ -69,6 +121,18 @@ class _Batch:
         rows = self.tables.reshape(len(self.tables), -1, self.states)
         return lax.cond(compress.looks_sparse(rows, slots).any(), attempt, lambda: self.blank)
 
+    def on_rows(
+        self, method: Callable[..., Any], state: Any, pending: Array | None, matrices: int = 0
+    ) -> Any:
+        """Apply a method for any kind of rows, which on a table holds some `[S, S]` matrices."""
+        rows = self.problems.rows
+        width = (
+            matrices * self.states
+            if isinstance(rows, Table)
+            else chain_width(self.platform, rows, self.states)
+        )
+        return self.chunker.update(each(method), self.problems, state, pending, self.scratch(width))
+
     def on_tables(
         self,
         method: Callable[..., Estimate],
@@ -86,18 +150,21 @@ class _Batch:
         return self.chunker.update(stage, self.problems, estimates, chosen(estimates), scratch)
 
 
-def _plan(method: Callable[[_Batch], Estimate]) -> Plan:
-    def plan(problems: Problem, shape: tuple[int, ...], platform: str) -> Estimate:
-        estimates = method(_Batch(problems, shape, platform))
-        return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), estimates)
+def _discounted(batch: _Batch, method: Method) -> Estimate:
+    if not isinstance(batch.problems.rows, Table):
+        return batch.on_rows(functools.partial(matrix_free.solve, method=method), batch.blank, None)
+    if method == "fastest":
+        return _fastest(batch)
+    if method == "exact":
+        return batch.on_tables(dense.newton, 4)
+    compressed = batch.sparse_sweeps(method) if batch.states > 32 else None
+    sweep = functools.partial(dense.sweep, sweeps=method)
+    return batch.on_tables(sweep, 2 * (method > 1), compressed, untried)
 
-    return plan
 
-
-@_plan
-def fastest(batch: _Batch) -> Estimate:
+def _fastest(batch: _Batch) -> Estimate:
     """Cheap methods on a budget, and then exact policy iteration, which always converges."""
-    fused = fused_path(batch.platform, batch.states)
+    fused = fused_path(batch.platform, batch.states, plain=batch.problems.temperature is None)
     if fused is Path.LANES:
         return batch.lanes()
     if fused is Path.KERNEL:
@@ -108,19 +175,3 @@ def fastest(batch: _Batch) -> Estimate:
     # Sweeps need no matrices, so as a stage of their own they can take the whole batch at once.
     estimates = batch.on_tables(dense.opening_sweeps, 0, estimates, untried)
     return batch.on_tables(functools.partial(dense.newton, opening="squaring"), 4, estimates)
-
-
-@_plan
-def policy_iteration(batch: _Batch) -> Estimate:
-    return batch.on_tables(dense.newton, 4)
-
-
-@functools.cache  # `jit` tells plans apart by identity.
-def modified_policy_iteration(sweeps: int) -> Plan:
-    def method(batch: _Batch) -> Estimate:
-        compressed = batch.sparse_sweeps(sweeps) if batch.states > 32 else None
-        return batch.on_tables(
-            functools.partial(dense.sweep, sweeps=sweeps), 2 * (sweeps > 1), compressed, untried
-        )
-
-    return _plan(method)

@@ -3,7 +3,7 @@
 Axes are counted from the front, so the same code serves arrays with a last axis of problems.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,27 +13,71 @@ from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.solution import Path
 from jaxrl_tab.models.rewards import Averaging
+from jaxrl_tab.models.validation import Prepared
+
+
+class Settings(NamedTuple):
+    """What a caller asks for, besides the model."""
+
+    temperature: Array | None
+    start: Array | None
+    tol: Array | None
+    max_steps: Array
 
 
 class Problem(NamedTuple):
     """One MDP, with what is asked of it."""
 
-    transitions: Array
+    rows: Any
+    """`Rows`, or a `Table` of positions in the batch's tables for a search that reads in place."""
     rewards: Array
     """`[S, A]`: -inf for an illegal action, and the terminal value in a terminal state."""
     discount: Array
+    continuation: Array | None
     terminal: Array
     policy: Array | None
     """The actions or normalised probabilities to evaluate, or None to optimise."""
     averaging: Averaging | None
+    temperature: Array | None
     start: Array | None
     tol: Array | None
     max_steps: Array
 
+    @classmethod
+    def of(cls, model: Prepared, settings: Settings) -> "Problem":
+        # A terminal state pays its value whichever action a policy names.
+        payable = model.legal if model.policy is None else model.legal | model.terminal[..., None]
+        rewards = jnp.where(payable, model.rewards, -jnp.inf)
+        parts = (model.discount, model.continuation, model.terminal, model.policy, model.averaging)
+        return cls(model.rows, rewards, *parts, *settings)
+
+    @property
+    def transitions(self) -> Array:
+        return self.rows.probabilities
+
+    @property
+    def discounts(self) -> Array:
+        """A scalar or `[S, A]`."""
+        return self.discount if self.continuation is None else self.discount * self.continuation
+
     @property
     def live(self) -> Array:
-        """`[S, A]`: the rows of `transitions` that count. The others may hold anything."""
+        """`[S, A]`: the rows that count. The others may hold anything."""
         return (self.rewards > -jnp.inf) & ~self.terminal[:, None]
+
+    def choose(self, table: Array) -> Array:
+        """Reduce an `[S, A]` table by the policy, the soft maximum or the maximum."""
+        if self.temperature is None:
+            return over_actions(self.policy, table)
+        best = table.max(1)
+        bonus = jnp.log(jnp.exp((table - best[:, None]) / self.temperature).sum(1))
+        return best + jnp.where(self.terminal, 0, self.temperature * bonus)
+
+    def decide(self, table: Array) -> Array:
+        """The policy that `choose` follows, as actions or probabilities."""
+        if self.temperature is not None:
+            return jnp.exp(log_softmax(table, self.temperature))
+        return best_action(table) if self.policy is None else self.policy
 
 
 class Estimate(NamedTuple):
@@ -44,16 +88,21 @@ class Estimate(NamedTuple):
     steps: Array
     status: Array
     path: Array
+    log_policy: Array | None
+    """With a temperature. It is taken before the large constant in `q_values` costs digits."""
 
 
-def blank_estimate(batch: tuple[int, ...], rewards: Array) -> Estimate:
+def blank_estimate(batch: tuple[int, ...], problem: Problem) -> Estimate:
     """What stands in before any search has run."""
+    rewards = problem.rewards
+    table = jnp.full(batch + rewards.shape[-2:], jnp.nan, rewards.dtype)
     return Estimate(
-        q_values=jnp.full(batch + rewards.shape[-2:], jnp.nan, rewards.dtype),
+        q_values=table,
         error_bound=jnp.full(batch, jnp.inf, rewards.dtype),
         steps=jnp.zeros(batch, jnp.int32),
         status=jnp.full(batch, Status.MAX_STEPS.value, jnp.int8),
         path=jnp.full(batch, Path.NEWTON.value, jnp.int8),
+        log_policy=None if problem.temperature is None else table,
     )
 
 
@@ -62,6 +111,12 @@ def best_action(q_values: Array, best: Array | None = None) -> Array:
     beaten = q_values < (q_values.max(1) if best is None else best)[:, None]
     index = lax.broadcasted_iota(jnp.int32, q_values.shape, 1)
     return jnp.where(beaten, q_values.shape[1], index).min(1)
+
+
+def log_softmax(table: Array, temperature: Array) -> Array:
+    """The Boltzmann policy's logarithm. Subtracting before dividing keeps a cold one finite."""
+    scaled = (table - lax.stop_gradient(table.max(1, keepdims=True))) / temperature
+    return scaled - jnp.log(jnp.exp(scaled).sum(1, keepdims=True))
 
 
 def as_probabilities(policy: Array, like: Array) -> Array:
@@ -81,7 +136,7 @@ def over_actions(policy: Array | None, table: Array) -> Array:
 
 def starting_values(problem: Problem) -> Array:
     """Centred values to start from: those given if they are all finite, or else one backup of 0."""
-    values = over_actions(problem.policy, problem.rewards)
+    values = problem.choose(problem.rewards)
     if problem.start is not None:
         values = jnp.where(
             jnp.isfinite(problem.start).all(0) & ~problem.terminal, problem.start, values
@@ -95,17 +150,29 @@ def centred(values: Array) -> Array:
     return values - (high / 2 + low / 2)
 
 
-def rough_residual(problem: Problem, values: Array, drift: Array) -> Array:
-    """TV - V from Σp(V′-V), for steering: it comes with no bound on its rounding."""
+def rough_advantages(problem: Problem, values: Array, drift: Array) -> Array:
+    """Q - V from Σp(V′-V), for steering: it comes with no bound on its rounding."""
     leak = 1 - problem.discount
     gain = jnp.where(
         problem.live, problem.rewards + problem.discount * drift, leak * problem.rewards
     )
-    return over_actions(problem.policy, gain) - leak * values
+    return gain - leak * values[:, None]
+
+
+def rough_residual(problem: Problem, values: Array, drift: Array) -> Array:
+    """TV - V, likewise."""
+    return problem.choose(rough_advantages(problem, values, drift))
+
+
+def default_tolerance(problem: Problem, largest: Array) -> Array:
+    """A soft policy is as accurate as its values are in units of the temperature."""
+    scale = largest if problem.temperature is None else jnp.minimum(largest, problem.temperature)
+    return relative_tolerance(largest.dtype) * scale
 
 
 def span_target(problem: Problem, high: Array, low: Array) -> Array:
     """A span of the residual that is small enough for the tolerance, given its present extremes."""
-    if problem.tol is not None:
-        return 2 * (1 - problem.discount) * problem.tol
-    return relative_tolerance(high.dtype) * jnp.abs(high + low)
+    leak, tol = 1 - problem.discount, problem.tol
+    if tol is None:
+        tol = default_tolerance(problem, jnp.abs(high + low) / (2 * leak))
+    return 2 * leak * tol

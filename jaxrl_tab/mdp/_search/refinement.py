@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,7 +11,8 @@ from jaxrl_tab._core import compress, resolvent
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import Patience, iterate
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
-from jaxrl_tab.mdp._search import dense
+from jaxrl_tab.mdp._search import dense, expectation
+from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.mdp._search.tuning import SparseEffort
 
 NOISE = 16
@@ -23,20 +24,25 @@ LinearMap = Callable[[Array], Array]
 class System(NamedTuple):
     """The matrix I - γP of a policy."""
 
-    transitions: Array
+    rows: Any
     policy: Array
     discount: Array
     terminal: Array
+    continuation: Array | None = None
 
     def chain(self) -> Array:
-        return dense.chain(self.transitions, self.policy, self.terminal)
+        """The `[S, S]` matrix P of a table, with the continuation in it."""
+        transitions, factors = self.rows.probabilities, self.continuation
+        if factors is None:
+            return dense.chain(transitions, self.policy, self.terminal)
+        weights = as_probabilities(self.policy, factors) * factors
+        return dense.chain(transitions, weights, self.terminal)
 
     def target(self, roundoffs: int = 0) -> Array:
         """The misfit that keeps the error within the default tolerance, or else `roundoffs`."""
         dtype = self.discount.dtype
-        return jnp.maximum(
-            relative_tolerance(dtype) * (1 - self.discount), roundoffs * roundoff(dtype)
-        )
+        leak = 1 - self.discount if self.continuation is None else jnp.zeros_like(self.discount)
+        return jnp.maximum(relative_tolerance(dtype) * leak, roundoffs * roundoff(dtype))
 
 
 class Attempt(NamedTuple):
@@ -50,10 +56,10 @@ class _Equation(NamedTuple):
     vector: Array
     transposed: bool
     apply: LinearMap
-    """P, or its transpose."""
+    """γP, or its transpose."""
 
     def measure(self, x: Array) -> tuple[Attempt, Array]:
-        residual = self.vector + (self.system.discount * self.apply(x) - x)
+        residual = self.vector + (self.apply(x) - x)
         # The norm in which `apply` never expands, so the error is at most the residual / (1 - γ).
         left, size = (jnp.linalg.norm(y, 1 if self.transposed else jnp.inf) for y in (residual, x))
         misfit = jnp.where(left == 0, 0, left / size)
@@ -77,15 +83,31 @@ class _Equation(NamedTuple):
         )[1]
 
 
+def _discounted(system: System, matrix: Array, transposed: bool) -> LinearMap:
+    return lambda x: system.discount * resolvent.multiply(matrix, x, transposed)
+
+
+def without_matrix(system: System, vector: Array, transposed: bool) -> Attempt:
+    """Solve for listed successors or an operator."""
+    discounts = system.discount * (1 if system.continuation is None else system.continuation)
+    mass = system.rows.mass()
+    used = ~system.terminal[:, None] & (as_probabilities(system.policy, mass) > 0)
+    factors = expectation.chain_factors(used, discounts, mass)
+    chain = expectation.chain_of(system.rows, system.policy, factors, transposed)
+    return _Equation(system, vector, transposed, chain.apply).refine(
+        lambda x: chain.invert(x, relative_tolerance(x.dtype)), lambda _, factor: factor < 0.5
+    )
+
+
 def by_sweeps(system: System, vector: Array, transposed: bool, effort: SparseEffort) -> Attempt:
     """Sweep the chain, in compressed form if it is sparse, for as long as that pays."""
     matrix = system.chain()
 
     def on_matrix() -> Attempt:
-        apply = functools.partial(resolvent.multiply, matrix, transposed=transposed)
+        apply = _discounted(system, matrix, transposed)
 
         def invert(x: Array) -> Array:
-            sums = resolvent.partial_sums(lambda y: system.discount * apply(y), x, stride=2)
+            sums = resolvent.partial_sums(apply, x, stride=2)
             return resolvent.extrapolate(x, sums, up_to_constant=False)
 
         return _Equation(system, vector, transposed, apply).refine(
@@ -105,7 +127,7 @@ def by_sweeps(system: System, vector: Array, transposed: bool, effort: SparseEff
         rows = rows._replace(columns=jnp.where(rows.entries == 0, state, rows.columns))
 
         def apply(x: Array) -> Array:
-            return rows.with_width(
+            return system.discount * rows.with_width(
                 functools.partial(resolvent.multiply_sparse, vector=x, transposed=transposed)
             )
 
@@ -135,8 +157,7 @@ def by_sweeps(system: System, vector: Array, transposed: bool, effort: SparseEff
 def by_algebra(system: System, vector: Array, transposed: bool, try_squaring: bool) -> Attempt:
     """Factor the matrix, unless squaring it is enough."""
     matrix = system.chain()
-    apply = functools.partial(resolvent.multiply, matrix, transposed=transposed)
-    equation = _Equation(system, vector, transposed, apply)
+    equation = _Equation(system, vector, transposed, _discounted(system, matrix, transposed))
 
     def exact() -> Attempt:
         return equation.measure(

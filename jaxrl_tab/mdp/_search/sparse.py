@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxrl_tab._core import resolvent
 from jaxrl_tab._core.compress import compress
+from jaxrl_tab._core.driver import select
 from jaxrl_tab.mdp._search.certificate import Backup, Direction, backup_from_sums
 from jaxrl_tab.mdp._search.descent import descend
 from jaxrl_tab.mdp._search.problem import Estimate, Problem
@@ -80,7 +81,7 @@ def sweep_successors(
         path=Path.SPARSE_SWEEPS,
         patience=lambda rounds: rows.fits & ((rounds < effort.budget) | (sweeps is not None)),
     )
-    return Estimate(*(jnp.where(rows.fits, *pair) for pair in zip(estimate, earlier, strict=True)))
+    return select(rows.fits, estimate, earlier)
 
 
 def _chain(successors: Array, probabilities: Array, policy: Array) -> tuple[Array, Array]:

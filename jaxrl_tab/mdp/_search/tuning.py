@@ -1,21 +1,30 @@
 """The sizes at which one method gives way to another."""
 
+import math
 from typing import NamedTuple
 
 from jaxrl_tab import _kernels
 from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.rows import Rows, Successors
 
 LANES = 64
 """With fewer problems side by side, the CPU compiler does not vectorise the elimination."""
 
 
-def fused_path(platform: str, states: int) -> Path | None:
-    """The fused search that suits a size, if any."""
+def fused_path(platform: str, states: int, plain: bool) -> Path | None:
+    """The fused search that suits a size, if any. The kernels serve only `plain` problems."""
     if states <= (32 if platform == "cpu" else 6):
         return Path.LANES
-    if platform == "cuda" and states <= _kernels.MAX_STATES and _kernels.available():
+    if plain and platform == "cuda" and states <= _kernels.MAX_STATES and _kernels.available():
         return Path.KERNEL
     return Path.LANES if states <= 16 else None
+
+
+def chain_width(platform: str, rows: Rows, states: int) -> int:
+    """The numbers to allow in each state for a matrix-free search's chain and vectors."""
+    if platform == "cpu" and states > 32:
+        return 2**22  # More than the cache: alone, a problem's gathers are three times as fast.
+    return 16 + (2 * math.prod(rows.states.shape[-2:]) if isinstance(rows, Successors) else 0)
 
 
 class SparseEffort(NamedTuple):
@@ -43,3 +52,8 @@ def linear_effort(platform: str, states: int) -> SparseEffort:
     """With no policy to improve between steps, long strides extrapolate better."""
     effort = sparse_effort(platform, states)
     return effort._replace(stride=18, budget=max(8, effort.budget // 3))
+
+
+def horizon_widths(states: int, horizon: int) -> tuple[int, ...]:
+    """The numbers of successors for which backward induction gains by compressing a table."""
+    return tuple(width for width in (1, 4, 16) if horizon >= 8 and states >= max(48, 16 * width))

@@ -1,0 +1,110 @@
+"""Backups and policy chains for each kind of rows, for the searches that serve them all."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core import krylov, resolvent
+from jaxrl_tab._core.reductions import short_sum, sums
+from jaxrl_tab._core.roundings import count_roundings
+from jaxrl_tab.mdp._search import dense
+from jaxrl_tab.mdp._search.certificate import Backup, backup_from_sums, backup_from_totals
+from jaxrl_tab.models.rows import Operator, Rows, Successors, Table
+
+
+def census(rows: Rows) -> tuple[Array, Array]:
+    """The terms in each row's sum, and its mass, which is NaN if an entry is not a probability."""
+    if isinstance(rows, Operator):
+        terms = count_roundings(rows.expect, jnp.zeros(rows.states, rows.dtype))
+        return jnp.asarray(terms, rows.dtype), rows.mass()
+    nonzero, checked = dense.census(rows.probabilities)
+    if isinstance(rows, Successors):
+        checked = jnp.where(rows.strays(), jnp.nan, checked)
+    count, mass = sums([nonzero, checked], 2)
+    return count, mass
+
+
+def back_up(rows: Rows, count: Array, mass: Array, values: Array) -> Backup:
+    """One pass over the rows, given their `census`."""
+    if isinstance(rows, Operator):
+        total, spread = rows.expect(values), rows.expect(jnp.abs(values))
+        return backup_from_totals(values, total, spread, count, mass)
+    following = (
+        values[None, None] if isinstance(rows, Table) else resolvent.look_up(values, rows.states)
+    )
+    moves = rows.probabilities * (following - values[:, None, None])
+    drift, spread = sums([moves, jnp.abs(moves)], 2)
+    return backup_from_sums(drift, spread, count, mass)
+
+
+class Chain(NamedTuple):
+    """The discounted chain B of a policy."""
+
+    apply: Callable[[Array], Array]
+    invert: Callable[[Array, Array | float], Array]
+    """`(b, accuracy) -> (I - B)⁻¹b`, to that relative residual or better."""
+
+
+def chain_of(rows: Rows, policy: Array, factors: Array, transposed: bool = False) -> Chain:
+    """B = Σₐ π·factors·P, or its transpose. A row whose `[S, A]` factor is 0 may hold anything."""
+    by_index = jnp.issubdtype(policy.dtype, jnp.integer)
+    weights = _chosen(factors, policy) if by_index else policy * factors
+
+    if isinstance(rows, Table):
+        if by_index:
+            matrix = _scaled(weights[:, None], _chosen(rows.probabilities, policy))
+        else:
+            matrix = short_sum(_scaled, weights[..., None], rows.probabilities, axis=1)
+        return Chain(
+            functools.partial(resolvent.multiply, matrix, transposed=transposed),
+            lambda vector, _: resolvent.by_factoring(matrix, 1, vector, transposed),
+        )
+
+    if isinstance(rows, Operator):
+        operator = rows.cleaned()
+
+        def forward(values: Array) -> Array:
+            if by_index:
+                return _scaled(weights, operator.expect_under(policy, values))
+            return _scaled(weights, operator.expect(values)).sum(1)
+
+        def backward(flows: Array) -> Array:
+            return jax.vjp(forward, flows)[1](flows)[0]
+
+        apply = backward if transposed else forward
+        return Chain(apply, functools.partial(krylov.solve, apply))
+
+    if by_index:
+        rows = Successors(*(_chosen(x, policy) for x in rows))
+    successors = rows.states.reshape(len(policy), -1)
+    chances = _scaled(weights[..., None], rows.probabilities).reshape(successors.shape)
+    apply = functools.partial(_multiply_listed, successors, chances, transposed)
+    if successors.shape[1] > 1:
+        return Chain(apply, functools.partial(krylov.solve, apply))
+    jump = functools.partial(resolvent.by_jumps, successors[:, 0], chances[:, 0], chances.max())
+    return Chain(apply, lambda vector, _: jump(vector, transposed))
+
+
+def chain_factors(live: Array, discounts: Array, mass: Array) -> Array:
+    """The `factors` that normalise and discount the rows."""
+    return jnp.where(live, discounts / mass, 0)
+
+
+def _multiply_listed(successors: Array, chances: Array, transposed: bool, vector: Array) -> Array:
+    if transposed:
+        target = jnp.zeros_like(vector).at[successors]
+        return target.add(chances * vector[:, None], mode="drop", wrap_negative_indices=False)
+    return short_sum(lambda p, i: p * resolvent.look_up(vector, i), chances, successors, axis=1)
+
+
+def _chosen(table: Array, policy: Array) -> Array:
+    """Each state's row for its action. As a batched gather, it stays on that state's device."""
+    return jax.vmap(resolvent.look_up)(table, policy)
+
+
+def _scaled(weights: Array, entries: Array) -> Array:
+    return jnp.where(weights != 0, weights * entries, 0)
