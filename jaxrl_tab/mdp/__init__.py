@@ -9,12 +9,16 @@ from jaxrl_tab.mdp.operators import (
     q_values,
 )
 from jaxrl_tab.mdp.planners import modified_policy_iteration, policy_iteration, value_iteration
+from jaxrl_tab.mdp.programs import constrained, linear_program
+from jaxrl_tab.mdp.whittle import whittle_indices
 
 __all__ = [
     "bellman",
     "bellman_continuation",
     "bellman_q",
+    "constrained",
     "greedy_policy",
+    "linear_program",
     "modified_policy_iteration",
     "occupancy",
     "policy_iteration",
@@ -22,4 +26,5 @@ __all__ = [
     "successor_features",
     "transition_matrix",
     "value_iteration",
+    "whittle_indices",
 ]

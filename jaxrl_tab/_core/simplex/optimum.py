@@ -44,7 +44,7 @@ def maximise(program: Program, max_steps: Array | None = None) -> Optimum:
     Derivatives of any order, in the gains, matrix and limits, hold the final basis fixed.
     """
     dtype = working_dtype(*program[:3])
-    program = Program(*(x.astype(dtype) for x in program[:3]), *program[3:])
+    program = Program._make([*(x.astype(dtype) for x in program[:3]), *program[3:]])
     vertex = find_vertex(_as_given, program, max_steps)
     gains, matrix, limits, *_ = program.cleaned()[0]
     primal, dual = follow_vertex(
