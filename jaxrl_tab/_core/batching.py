@@ -25,14 +25,3 @@ def map_leading_axes(function: Callable[..., Any], arguments: tuple[Any, ...], r
         mapped = jax.vmap(mapped, in_axes=in_axes, axis_size=batch[axis])
     shared = [[axis for axis, size in enumerate(shape) if size == 1] for shape in shapes]
     return mapped(*map(jax.lax.squeeze, leaves, shared))
-
-
-def select_problem(arguments: Any, ranks: Any, index: tuple[int, ...]) -> Any:
-    """The arguments of the one problem at `index` of the broadcast batch."""
-
-    def select(array: Array, rank: int) -> Array:
-        shape = array.shape[: array.ndim - rank]
-        own = index[len(index) - len(shape) :]
-        return array[tuple(i % size for i, size in zip(own, shape, strict=True))]
-
-    return jax.tree.map(select, arguments, ranks)

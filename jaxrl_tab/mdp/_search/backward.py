@@ -18,6 +18,7 @@ from jaxrl_tab.mdp._search.certificate import mixing_roundings, reward_error, un
 from jaxrl_tab.mdp._search.problem import Problem, log_softmax, over_actions
 from jaxrl_tab.mdp._search.tuning import chain_width, horizon_widths
 from jaxrl_tab.models.rows import Successors, Table
+from jaxrl_tab.models.split import is_whole_table
 
 Inputs = tuple[Problem, Array]
 """A problem whose leaves start with an axis for time, and the values at its horizon."""
@@ -60,7 +61,7 @@ class Plan:
             return chunker.update(stage, inputs, blank, None, written + row_bytes * width)
 
         widths = horizon_widths(states, self.horizon)
-        if isinstance(rows, Table) and rows.probabilities.shape[-4] == 1 and widths:
+        if is_whole_table(rows) and rows.probabilities.shape[-4] == 1 and widths:
             tables = chunker.flatten(rows.probabilities)[:, 0]
             patterns = compress.pack(tables)
             scratch = written + row_bytes * 4 * actions * widths[-1]

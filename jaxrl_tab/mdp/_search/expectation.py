@@ -14,6 +14,7 @@ from jaxrl_tab._core.roundings import count_roundings
 from jaxrl_tab.mdp._search import dense
 from jaxrl_tab.mdp._search.certificate import Backup, backup_from_sums, backup_from_totals
 from jaxrl_tab.models.rows import Operator, Rows, Successors, Table
+from jaxrl_tab.models.split import is_whole_table
 
 
 def census(rows: Rows) -> tuple[Array, Array]:
@@ -59,9 +60,11 @@ def chain_of(rows: Rows, policy: Array, factors: Array, transposed: bool = False
             matrix = _scaled(weights[:, None], _chosen(rows.probabilities, policy))
         else:
             matrix = short_sum(_scaled, weights[..., None], rows.probabilities, axis=1)
+        multiply = functools.partial(resolvent.multiply, matrix, transposed=transposed)
+        if not is_whole_table(rows):
+            return Chain(multiply, functools.partial(krylov.solve, multiply))
         return Chain(
-            functools.partial(resolvent.multiply, matrix, transposed=transposed),
-            lambda vector, _: resolvent.by_factoring(matrix, 1, vector, transposed),
+            multiply, lambda vector, _: resolvent.by_factoring(matrix, 1, vector, transposed)
         )
 
     if isinstance(rows, Operator):

@@ -15,6 +15,7 @@ from jaxrl_tab.mdp._search.refinement import Attempt, System
 from jaxrl_tab.mdp._search.tuning import LANES, chain_width, fused_path, linear_effort
 from jaxrl_tab.mdp.solution import Path
 from jaxrl_tab.models.rows import Table
+from jaxrl_tab.models.split import is_whole_table
 
 _FAILURE = 1000
 """A misfit beyond the target and this many roundoffs is a failure."""
@@ -32,7 +33,7 @@ def _plan(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform: st
     systems, vectors = inputs
     states = vectors.shape[-1]
     vectors = jnp.broadcast_to(vectors, (*batch, states))
-    if not isinstance(systems.rows, Table):
+    if not is_whole_table(systems.rows):
         return _without_matrix(transposed, (systems, vectors), batch, platform)
     in_lanes = fused_path(platform, states, plain=True) is Path.LANES
     own = jnp.broadcast_shapes(*(x.shape[: len(batch)] for x in jax.tree.leaves(systems)))

@@ -21,6 +21,7 @@ from jaxrl_tab.mdp._search.tuning import LANES, chain_width, fused_path, sparse_
 from jaxrl_tab.mdp.solution import Path
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.rows import Table
+from jaxrl_tab.models.split import is_whole_table
 
 Method = Literal["fastest", "exact"] | int
 """Whatever suits the data, policy iteration, or so many sweeps in each step."""
@@ -128,7 +129,7 @@ class _Batch:
         rows = self.problems.rows
         width = (
             matrices * self.states
-            if isinstance(rows, Table)
+            if is_whole_table(rows)
             else chain_width(self.platform, rows, self.states)
         )
         return self.chunker.update(each(method), self.problems, state, pending, self.scratch(width))
@@ -151,7 +152,7 @@ class _Batch:
 
 
 def _discounted(batch: _Batch, method: Method) -> Estimate:
-    if not isinstance(batch.problems.rows, Table):
+    if not is_whole_table(batch.problems.rows):
         return batch.on_rows(functools.partial(matrix_free.solve, method=method), batch.blank, None)
     if method == "fastest":
         return _fastest(batch)

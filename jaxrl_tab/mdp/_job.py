@@ -1,0 +1,154 @@
+"""The compiled part of a call: cast the arrays, check each problem, and run its algorithm."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_tab._core.batching import map_leading_axes
+from jaxrl_tab._core.chunks import each
+from jaxrl_tab._core.devices import Layout, map_over_devices, to_host
+from jaxrl_tab._core.precision import working_dtype
+from jaxrl_tab._core.pytree import unchecked_replace
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.models.base import MASKS, Model
+from jaxrl_tab.models.rows import Table
+from jaxrl_tab.models.split import SplitTable
+from jaxrl_tab.models.validation import Fault, Prepared, none_broken, prepare, row_faults
+
+_SETTINGS = ("init", "tol", "max_steps", "temperature")
+
+Arrays = dict[str, Array]
+
+
+class Algorithm(NamedTuple):
+    """A function `(model, *options, **arrays) -> (result, status)` of one prepared model."""
+
+    function: Callable[..., tuple[Any, Array]]
+    options: tuple[Hashable, ...] = ()
+    checks_rows: bool = False
+    """Whether the function finds bad rows of the transitions by itself."""
+    timed: bool = False
+    """Whether each leaf of the model, its policy included, starts with an axis for time."""
+
+
+class Job(NamedTuple):
+    """All that is static about a call."""
+
+    algorithm: Algorithm
+    axes: tuple[tuple[str, str], ...]
+    varying: bool
+    """Whether the model's last batch axis is time."""
+    layout: Layout | None = None
+
+    def ranks(self, mdp: Model) -> tuple[Model, dict[str, int]]:
+        own = mdp.ranks()
+        if self.varying:
+            own = jax.tree.map(lambda x, rank: min(np.ndim(x), rank + 1), mdp, own)
+        return own, {name: len(axes) for name, axes in self.axes}
+
+    def with_time(self, mdp: Model, arrays: Arrays) -> tuple[Model, Arrays]:
+        """One problem, with an axis of length 1 in front of each leaf that has none for time."""
+        stages = jax.tree.map(lambda x, rank: x if x.ndim > rank else x[None], mdp, mdp.ranks())
+        return stages, {
+            n: arrays[n] if axes[:1] == "T" else arrays[n][None] for n, axes in self.axes
+        }
+
+    def prepare(self, mdp: Model, arrays: Arrays, with_rows: bool) -> tuple[Prepared, list[Fault]]:
+        model, faults = prepare(mdp, arrays.get("policy"), self.algorithm.timed)
+        for name in ("tol", "max_steps"):
+            if name in arrays:
+                message = f"{name} is {{value}}, but must be at least 0"
+                faults.append(Fault(~(arrays[name] >= 0), message, arrays[name]))
+        if (temperature := arrays.get("temperature")) is not None:
+            message = "temperature is {value:g}, but must be positive and finite"
+            faults.append(Fault(~_is_positive(temperature), message, temperature))
+        return model, faults + (row_faults(model) if with_rows else [])
+
+    def one_problem(self, mdp: Model, arrays: Arrays) -> tuple[Any, Array]:
+        def checked(mdp: Model, arrays: Arrays) -> tuple[Prepared, Array]:
+            model, faults = self.prepare(mdp, arrays, with_rows=not self.algorithm.checks_rows)
+            return model, none_broken(faults)
+
+        if self.algorithm.timed:
+            stages, timed_arrays = self.with_time(mdp, arrays)
+            model, sound = each(checked)(stages, timed_arrays)
+            model, valid = model._replace(rows=stages.rows()), sound.all()  # Rows stay shared.
+        else:
+            model, valid = checked(mdp, arrays)
+        if self.layout and self.layout.splits_states and isinstance(model.rows, Table):
+            model = model._replace(rows=SplitTable(*model.rows))
+        others = {name: array for name, array in arrays.items() if name != "policy"}
+        if "temperature" in others:
+            others["temperature"] = jnp.where(valid, others["temperature"], 1)
+        return self.algorithm.function(model.only_if(valid), *self.algorithm.options, **others)
+
+    def every_problem(self, function: Callable[..., Any], mdp: Model, arrays: Arrays) -> Any:
+        """Map a function of one problem over the batch, and over the devices that hold it."""
+        mdp, arrays = _cast(mdp, arrays)
+        if self.layout is None:
+            return map_leading_axes(function, (mdp, arrays), self.ranks(mdp))
+
+        def state_axis(shape: tuple[int, ...]) -> int | None:
+            after_time = range(self.algorithm.timed, len(shape))
+            return next((axis for axis in after_time if shape[axis] == mdp.num_states), None)
+
+        return map_over_devices(function, (mdp, arrays), self.ranks(mdp), self.layout, state_axis)
+
+    def cause(self, inputs: tuple[Model, Arrays], index: tuple[int, ...]) -> str:
+        """The first rule that the problem at `index` breaks, at the first step that breaks any."""
+        mdp, arrays = inputs
+        rules = _rules(self, unchecked_replace(mdp, names=None), arrays)
+        at_steps = index if self.algorithm.timed else (*index, np.newaxis)
+        broken = {rule: to_host(mask)[at_steps] for rule, (mask, _) in rules.items()}
+        found = [(np.argwhere(mask)[0, 0], rule) for rule, mask in broken.items() if mask.any()]
+        if not found:  # A sum at the very edge of the tolerance may pass in another order.
+            return "a row of the transitions does not sum to 1"
+        step, rule = min(found)
+        values = to_host(rules[rule][1])[at_steps]
+        when = f"at step {step}, " if len(values) > 1 else ""
+        return when + Fault(broken[rule][step], rule[1], values[step]).explain(mdp.names)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def compiled(job: Job, mdp: Model, arrays: Arrays) -> tuple[Any, Array, Array]:
+    """The results, their statuses and the worst of those."""
+    result, status = job.every_problem(job.one_problem, mdp, arrays)
+    return result, status, status.max(initial=Status.CONVERGED.value)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _rules(job: Job, mdp: Model, arrays: Arrays) -> dict[tuple[int, str], tuple[Array, Array]]:
+    """Each `Fault`'s arrays under its number and message, which can leave `jit` as a key."""
+
+    def of_stage(mdp: Model, arrays: Arrays) -> dict[tuple[int, str], tuple[Array, Array]]:
+        faults = job.prepare(mdp, arrays, with_rows=True)[1]
+        return {(i, fault.message): (fault.broken, fault.value) for i, fault in enumerate(faults)}
+
+    def of_stages(mdp: Model, arrays: Arrays) -> Any:
+        return each(of_stage)(*job.with_time(mdp, arrays))
+
+    return job.every_problem(of_stages if job.algorithm.timed else of_stage, mdp, arrays)
+
+
+def _is_positive(array: Array) -> Array:
+    return (array > 0) & (array < jnp.inf)
+
+
+def _cast(mdp: Model, arrays: dict[str, Any]) -> tuple[Model, Arrays]:
+    data = [array for name, array in arrays.items() if name not in _SETTINGS]
+    dtype = working_dtype(*jax.tree.leaves(mdp), *data)
+
+    def cast(name: str, array: Any) -> Array:
+        floating = jnp.issubdtype(jnp.result_type(array), jnp.floating)
+        if name in MASKS or (name == "parameters" and not floating):
+            return jnp.asarray(array)
+        is_index = name in ("successors", "max_steps") or (name == "policy" and not floating)
+        return jax.lax.convert_element_type(array, jnp.int32 if is_index else dtype)
+
+    mdp = jax.tree.map_with_path(lambda path, x: cast(path[0].name, x), mdp)
+    return mdp, {name: cast(name, x) for name, x in arrays.items()}
