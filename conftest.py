@@ -9,7 +9,12 @@ import pytest
 import jaxrl_tab as tab
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
-jax.config.update("jax_num_cpu_devices", 2)
+# Nearly all of the tests' time is compiling, which these flags cut to a half or a fifth.
+_QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    _QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK)
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 if jax.default_backend() == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"

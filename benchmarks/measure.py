@@ -10,7 +10,7 @@ import jaxrl_tab as tab
 from benchmarks import peers
 from benchmarks.cells import Cell
 from benchmarks.reference import optimal_values
-from benchmarks.timing import compiled, median_seconds
+from benchmarks.timing import compiled, jitted_seconds, median_seconds
 
 _PEER_SLACK = 10
 """A peer still counts when it misses the tolerance by this factor. We must meet our own bound."""
@@ -57,9 +57,7 @@ def measure(cell: Cell, with_peers: bool) -> dict[str, Any]:
         return np.abs(np.asarray(values[: peers.CHECKED_PROBLEMS]) - exact).max(1)
 
     def time(function: Any) -> tuple[float, Any]:
-        program = compiled(function, mdps)
-        jax.block_until_ready(program.call(mdps))
-        return median_seconds(lambda: program.call(mdps))
+        return jitted_seconds(function, mdps)
 
     program = compiled(tab.solve, mdps)
     seconds, solution = time(tab.solve)

@@ -102,7 +102,9 @@ def jaxdp(mdps: tab.MDP, _: float) -> Iterator[Run]:
     yield "jaxdp PI", *_time_jax(_jaxdp_iteration, *jax.block_until_ready(arrays))
 
 
-def _time_host(solver: Callable[[np.ndarray, np.ndarray], Any], mdps: tab.MDP) -> tuple[float, Any]:
+def time_on_host(
+    solver: Callable[[np.ndarray, np.ndarray], Any], mdps: tab.MDP
+) -> tuple[float, Any]:
     count = min(len(mdps.rewards), max(CHECKED_PROBLEMS, 1024 // mdps.num_states))
     tables = np.asarray(mdps.transitions[:count], np.float64)
     tables /= tables.sum(-1, keepdims=True)
@@ -123,7 +125,7 @@ def quantecon(mdps: tab.MDP, allowed_error: float) -> Iterator[Run]:
         return model.solve(method, epsilon=2 * allowed_error, max_iter=limit).v
 
     for method in ("pi", "mpi"):
-        yield f"QuantEcon {method.upper()}", *_time_host(functools.partial(solve, method), mdps)
+        yield f"QuantEcon {method.upper()}", *time_on_host(functools.partial(solve, method), mdps)
 
 
 def mdpsolver(mdps: tab.MDP, allowed_error: float) -> Iterator[Run]:
@@ -155,7 +157,7 @@ def mdpsolver(mdps: tab.MDP, allowed_error: float) -> Iterator[Run]:
 
     for algorithm, parallel in itertools.product(("mpi", "vi"), (False, True)):
         setting = f"mdpsolver {algorithm.upper()}" + " parallel" * parallel
-        yield setting, *_time_host(functools.partial(solve, algorithm, parallel), mdps)
+        yield setting, *time_on_host(functools.partial(solve, algorithm, parallel), mdps)
 
 
 _OPTIONAL = (jaxdp, quantecon, mdpsolver)

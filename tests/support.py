@@ -68,6 +68,26 @@ def batch_of(models, dtype):
     return jax.tree.map(stack, *models)
 
 
+def as_sparse(mdps):
+    """Every column as a successor, which needs no search for the nonzeros."""
+    states = np.broadcast_to(
+        np.arange(mdps.num_states, dtype=np.int32), mdps.transitions.shape[-3:]
+    )
+    paid = mdps.transition_rewards
+    return tab.SparseMDP(states, mdps.transitions, transition_rewards=paid, **mdps.shared_fields())
+
+
+def _product(table, values):
+    return table @ values
+
+
+def as_operator(mdps):
+    return tab.OperatorMDP(_product, mdps.transitions, parameter_ranks=3, **mdps.shared_fields())
+
+
+KINDS = {"dense": lambda mdps: mdps, "sparse": as_sparse, "operator": as_operator}
+
+
 def unbatch(mdps):
     return [jax.tree.map(lambda x, i=i: np.asarray(x[i]), mdps) for i in range(len(mdps.rewards))]
 

@@ -1,6 +1,7 @@
 """Frozen dataclasses as pytrees whose array fields declare their axes."""
 
 import dataclasses
+import inspect
 from typing import Any, TypeVar
 
 import jax
@@ -33,7 +34,7 @@ def pytree(cls: type[T]) -> type[T]:
     """Register a dataclass so that unflattening bypasses its constructor's checks."""
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     static = [f.name for f in fields if f.metadata.get("static")]
-    dynamic = [f.name for f in fields if f.name not in static]
+    dynamic = [name for name in inspect.signature(cls).parameters if name not in static]
 
     def flatten(instance: T) -> tuple[list[Any], tuple[Any, ...]]:
         state = vars(instance)

@@ -13,6 +13,7 @@ _EXACT = re.compile(
     r"broadcast_in_dim|concatenate|convert_element_type|copy|dynamic_(update_)?slice|gather|neg|pad"
     r"|reshape|rev|scatter|select_n|slice|split|squeeze|(un)?stack|tile|transpose"
 )
+_CALLS = frozenset(("jit", "closed_call", "cond", "scan"))
 _ONE_ROUNDING = frozenset(("add", "add_any", "sub", "mul", "div"))
 
 
@@ -38,7 +39,7 @@ def _in_equation(equation: Any) -> int:
         return math.prod(shapes[0][axis] for axis in equation.params["axes"])
     if name == "conv_general_dilated":
         return 1 + min(map(math.prod, shapes))
-    inner = sum(map(_count, jaxprs_in_params(equation.params)))
-    if inner or name == "jit":
+    if name in _CALLS:
+        inner = sum(map(_count, jaxprs_in_params(equation.params)))
         return inner * equation.params.get("length", 1)
     return max(map(math.prod, shapes), default=0)

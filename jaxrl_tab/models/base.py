@@ -95,6 +95,12 @@ class Model(abc.ABC):
     def batch_shape(self) -> Shape:
         return self.check()
 
+    def live(self) -> Array:
+        """`[..., S, A]`: the legal actions of states that are not terminal, whose rows count."""
+        legal = True if self.legal is None else self.legal
+        running = True if self.terminal is None else ~self.terminal[..., None]
+        return jnp.stack(jnp.broadcast_arrays(self.rewards != -jnp.inf, legal, running)).all(0)
+
     def ranks(self) -> Self:
         """The same tree, with the number of axes that each array has in one problem."""
         given = ((f, x) for f, x in declared_axes(self).items() if vars(self)[f] is not None)

@@ -166,10 +166,8 @@ def _tables(transitions: Any, rewards: Any) -> tuple[Array, Array]:
 
 def _check_successors(mdp: MDP, successors: Array) -> None:
     """Under `jit` this cannot raise, but the empty row makes the model `INVALID`."""
-    masks = (True if mdp.legal is None else mdp.legal, mdp.rewards != -jnp.inf)
-    running = True if mdp.terminal is None else ~mdp.terminal[..., None]
     outside = (successors < 0) | (successors >= mdp.num_states)
-    wrong = jnp.stack(jnp.broadcast_arrays(outside, running, *masks)).all(0)
+    wrong = jnp.logical_and(*jnp.broadcast_arrays(outside, mdp.live()))
     if not isinstance(wrong, jax.core.Tracer) and wrong.any():
         *problem, state, action = index = np.argwhere(wrong)[0].tolist()
         raise InvalidModelError(

@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,9 +12,12 @@ from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import declared_axes
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import Names
+from jaxrl_tab.models.sparse import SparseMDP
+
+Tabular = TypeVar("Tabular", MDP, SparseMDP)
 
 
-def pad(mdp: MDP, *, states: int | None = None, actions: int | None = None) -> MDP:
+def pad(mdp: Tabular, *, states: int | None = None, actions: int | None = None) -> Tabular:
     """Grow a model to more states or actions, keeping its values and start value.
 
     New states are terminal, unreachable and worth 0. New actions are illegal.
@@ -22,16 +26,27 @@ def pad(mdp: MDP, *, states: int | None = None, actions: int | None = None) -> M
         >>> print(tab.pad(tab.problems.forest(discount=0.9), states=5).terminal)
         [False False False  True  True]
     """
-    have = {"S": mdp.num_states, "A": mdp.num_actions}
-    want = {
-        "S": have["S"] if states is None else states,
-        "A": have["A"] if actions is None else actions,
-    }
+    have = _sizes(mdp)
+    want = have | {axis: size for axis, size in (("S", states), ("A", actions)) if size is not None}
     if any(want[axis] < have[axis] for axis in have):
         raise ValueError(
             f"cannot pad {have['S']} states and {have['A']} actions "
             f"down to {want['S']} and {want['A']}"
         )
+    return _padded(mdp, want)
+
+
+def _sizes(mdp: Any) -> dict[str, int]:
+    if not isinstance(mdp, MDP | SparseMDP):
+        raise TypeError(f"expected an MDP or a SparseMDP, not {type(mdp).__name__}")
+    width = mdp.successors.shape[-1] if isinstance(mdp, SparseMDP) else 0
+    return {"S": mdp.num_states, "A": mdp.num_actions, "K": width}
+
+
+def _padded(mdp: Tabular, want: dict[str, int]) -> Tabular:
+    have = _sizes(mdp)
+    if have == want:
+        return mdp
     needed = ["terminal", "initial"] * (want["S"] > have["S"]) + ["legal"] * (want["A"] > have["A"])
     fields: dict[str, Any] = {}
     for field, letters in declared_axes(mdp).items():
@@ -48,7 +63,7 @@ def pad(mdp: MDP, *, states: int | None = None, actions: int | None = None) -> M
     return dataclasses.replace(mdp, **fields)
 
 
-def stack(mdps: Sequence[MDP]) -> MDP:
+def stack(mdps: Sequence[Tabular]) -> Tabular:
     """Join models along a new first batch axis, padding each to the largest as `pad` does.
 
     An array that is the same object in every model stays shared. Names are kept if they agree.
@@ -60,13 +75,10 @@ def stack(mdps: Sequence[MDP]) -> MDP:
     """
     if not mdps:
         raise ValueError("there are no models to stack")
-    states, actions = max(m.num_states for m in mdps), max(m.num_actions for m in mdps)
-    padded = [
-        m
-        if (m.num_states, m.num_actions) == (states, actions)
-        else pad(m, states=states, actions=actions)
-        for m in mdps
-    ]
+    if len({type(m) for m in mdps}) > 1:
+        raise TypeError("the models to stack must be of one type")
+    sizes = {axis: max(_sizes(m)[axis] for m in mdps) for axis in "SAK"}
+    padded = [_padded(m, sizes) for m in mdps]
     batch = jnp.broadcast_shapes(*(m.batch_shape for m in padded))
     fields = {}
     for field, letters in declared_axes(padded[0]).items():
@@ -75,21 +87,21 @@ def stack(mdps: Sequence[MDP]) -> MDP:
         if field != "rewards" and all(vars(m)[field] is first for m in padded):
             fields[field] = first
         else:
-            shape = batch + tuple(states if x == "S" else actions for x in letters)
+            shape = batch + tuple(sizes[x] for x in letters)
             fields[field] = jnp.stack(
                 [jnp.broadcast_to(_explicit(m, field), shape) for m in padded]
             )
-    return MDP(**fields, names=_common_names([m.names or Names() for m in padded]))
+    return type(mdps[0])(**fields, names=_common_names([m.names or Names() for m in padded]))
 
 
-def _explicit(mdp: MDP, field: str) -> Array:
+def _explicit(mdp: MDP | SparseMDP, field: str) -> Array:
     """The field's array, or the one that its absence stands for."""
     if vars(mdp)[field] is not None:
         return jnp.asarray(vars(mdp)[field])
-    shape = [mdp.num_states if x == "S" else mdp.num_actions for x in declared_axes(mdp)[field]]
+    shape = [_sizes(mdp)[x] for x in declared_axes(mdp)[field]]
     if field in ("legal", "terminal"):
         return jnp.full(shape, field == "legal")
-    dtype = working_dtype(mdp.transitions, mdp.rewards)
+    dtype = working_dtype(*jax.tree.leaves(mdp))
     return jnp.full(shape, {"initial": 1 / mdp.num_states, "continuation": 1}.get(field, 0), dtype)
 
 

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrl_tab._core.batching import map_leading_axes
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.sparse import SparseMDP
 from jaxrl_tab.problems._parameters import check_sizes
 
 
@@ -40,12 +41,26 @@ def garnet(
         (5, 8, 2, 8)
     """
     shape = _shape(batch, states, actions)
-    branching = min(3, states) if branching is None else branching
-    check_sizes(branching=branching)
-    if branching > states:
-        raise ValueError(f"branching is {branching}, but there are only {states} states")
-    transitions, rewards = _draw(_sparse_rows, key, shape, requested_dtype(dtype), branching)
+    width = _branching(branching, states)
+    transitions, rewards = _draw(_sparse_rows, key, shape, requested_dtype(dtype), width)
     return MDP(transitions, rewards, discount)
+
+
+def sparse_garnet(
+    key: Array,
+    *,
+    states: int,
+    actions: int,
+    discount: ArrayLike,
+    branching: int | None = None,
+    batch: int | Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+) -> SparseMDP:
+    """The model that `garnet` draws from the same arguments, without its table."""
+    shape = _shape(batch, states, actions)
+    width = _branching(branching, states)
+    rows, rewards = _draw(_listed_rows, key, shape, requested_dtype(dtype), width)
+    return SparseMDP(rows[0], rows[1], rewards, discount)
 
 
 def dense_random(
@@ -82,6 +97,14 @@ def ring(
     )
 
 
+def _branching(branching: int | None, states: int) -> int:
+    branching = min(3, states) if branching is None else branching
+    check_sizes(branching=branching)
+    if branching > states:
+        raise ValueError(f"branching is {branching}, but there are only {states} states")
+    return branching
+
+
 def _shape(batch: int | Sequence[int], states: int, actions: int) -> tuple[int, ...]:
     check_sizes(states=states, actions=actions)
     sizes = tuple(batch) if isinstance(batch, Sequence) else (batch,)
@@ -91,8 +114,8 @@ def _shape(batch: int | Sequence[int], states: int, actions: int) -> tuple[int, 
 
 
 def _draw(
-    rows: Callable[..., Array] | None, key: Array, shape: tuple[int, ...], dtype: Any, *options: int
-) -> tuple[Array, Array]:
+    rows: Callable[..., Any] | None, key: Array, shape: tuple[int, ...], dtype: Any, *options: int
+) -> tuple[Any, Array]:
     if not hasattr(key, "dtype"):
         raise TypeError(f"key must come from jax.random.key(seed), not be {type(key).__name__}")
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
@@ -115,7 +138,9 @@ def _full_rows(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     return weights / weights.sum(-1, keepdims=True)
 
 
-def _sparse_rows(key: Array, shape: tuple[int, ...], dtype: Any, branching: int) -> Array:
+def _listed_rows(
+    key: Array, shape: tuple[int, ...], dtype: Any, branching: int
+) -> tuple[Array, Array]:
     states = shape[-2]
     for_states, for_weights = jax.random.split(key)
 
@@ -131,7 +156,11 @@ def _sparse_rows(key: Array, shape: tuple[int, ...], dtype: Any, branching: int)
     unset = jnp.full((*shape, branching), -1, jnp.int32)
     successors = jax.lax.fori_loop(jnp.int32(0), jnp.int32(branching), add_successor, unset)
     weights = jax.random.exponential(for_weights, successors.shape, dtype) + jnp.finfo(dtype).eps
-    weights /= weights.sum(-1, keepdims=True)
+    return successors, weights / weights.sum(-1, keepdims=True)
+
+
+def _sparse_rows(key: Array, shape: tuple[int, ...], dtype: Any, branching: int) -> Array:
+    successors, weights = _listed_rows(key, shape, dtype, branching)
     return jnp.put_along_axis(
-        jnp.zeros((*shape, states), dtype), successors, weights, -1, inplace=False
+        jnp.zeros((*shape, shape[-2]), dtype), successors, weights, -1, inplace=False
     )

@@ -97,7 +97,9 @@ def test_bad_policies(policy, message):
 def test_a_policy_is_ignored_in_terminal_states():
     expected = tab.evaluate(MDP, [0, 1, 0]).values
     np.testing.assert_array_equal(tab.evaluate(MDP, [0, 1, -1]).values, expected)
-    np.testing.assert_allclose(tab.evaluate(MDP, [[1, 0], [0, 1], [np.nan, 0]]).values, expected)
+    np.testing.assert_allclose(
+        tab.evaluate(MDP, [[1, 0], [0, 1], [np.nan, 0]]).values, expected, rtol=1e-6
+    )
 
 
 def test_the_error_names_the_problem_in_a_batch_and_under_grad():

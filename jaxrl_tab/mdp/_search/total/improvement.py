@@ -15,6 +15,7 @@ from jaxrl_tab._core.driver import closure, iterate
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
 from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.status import Status
+from jaxrl_tab.mdp._search.certificate import mixing_roundings
 from jaxrl_tab.mdp._search.problem import best_action, over_actions
 from jaxrl_tab.mdp._search.total.choices import Choices
 
@@ -103,7 +104,7 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         }
         codes = [status.value for status in outcomes]
         status = jnp.select(list(outcomes.values()), codes, Status.MAX_STEPS.value)
-        moves = delay_error > 5 * unit * abs(delay)
+        moves = delay_error > 1.25 * (4 + mixing_roundings(choices.problem)) * unit * abs(delay)
         report = Report(advantage, error, moves, cycling, steps, status.astype(jnp.int8))
         return report, (policy, both[0])
 
