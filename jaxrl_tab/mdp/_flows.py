@@ -36,22 +36,26 @@ class Flows(NamedTuple):
     """`[S, A]` the flows that may be positive."""
     preferences: Array
     """`[S, A]` the search starts from the policy that is greedy in these."""
-    costs: Array
+    costs: Array | None = None
     """`[S, A, C]`."""
-    limits: Array
+    limits: Array | None = None
 
     def program(self) -> Program:
         """The S balances and then the C limits, in S·A variables."""
-        model, (states, actions, count) = self.model, self.costs.shape
+        model, (states, actions) = self.model, self.usable.shape
         leaving = jnp.eye(states, dtype=self.supply.dtype)[:, None]
-        balances = leaving - model.discounts[..., None] * dense_transitions(model)
+        columns = leaving - model.discounts[..., None] * dense_transitions(model)
+        limits = self.supply
+        if self.costs is not None and self.limits is not None:
+            columns = jnp.concatenate([columns, self.costs], 2)
+            limits = jnp.concatenate([limits, self.limits])
         greedy = jnp.where(self.usable, self.preferences, -jnp.inf).argmax(1)
         chosen = jax.nn.one_hot(greedy, actions, dtype=bool) & self.usable
-        is_balance = jnp.arange(states + count) < states
+        is_balance = jnp.arange(len(limits)) < states
         return Program(
             gains=model.rewards.ravel(),
-            matrix=jnp.concatenate([balances, self.costs], 2).reshape(states * actions, -1).T,
-            limits=jnp.concatenate([self.supply, self.limits]),
+            matrix=columns.reshape(states * actions, -1).T,
+            limits=limits,
             equal=is_balance,
             usable=self.usable.ravel(),
             basis=jnp.concatenate([chosen.ravel(), ~is_balance]),

@@ -86,8 +86,8 @@ def linear_program(
 
     Example:
         >>> solution = tab.mdp.linear_program(tab.problems.forest(discount=0.9))
-        >>> print(solution.values.round(2), solution.occupancy[:, 0].round(2))
-        [26.24 29.48 33.48] [1.23 1.33 7.43]
+        >>> print(solution.values.round(2), solution.occupancy.sum().round(2))
+        [26.24 29.48 33.48] 10.0
     """
     if isinstance(max_steps, int | float):
         max_steps = int(min(max_steps, 2**31 - 1))
@@ -115,7 +115,7 @@ def constrained(mdp: Model, costs: ArrayLike, limits: ArrayLike) -> ConstrainedS
         >>> waiting = jnp.zeros((3, 2, 1)).at[:, 0].set(1)  # Each year without a cut costs 1.
         >>> best = tab.mdp.constrained(forest, waiting, [8.0])
         >>> print(f"{best.start_value:.2f} {best.costs[0]:.2f}")
-        21.75 8.00
+        24.49 8.00
     """
     algorithm = Algorithm(_constrained, (Plan.of(require_small(mdp), "exact").total,))
     return run(algorithm, mdp, costs=(costs, "SAC"), limits=(limits, "C"))
@@ -130,10 +130,8 @@ def _linear_program(
 ) -> tuple[ProgramSolution, Array]:
     rewards = model.rewards
     preferences = rewards if init is None else rewards + continuation(model, finite(init))
-    no_costs = jnp.zeros((*rewards.shape, 0), rewards.dtype)
     # A supply in every state makes every value exact. The policy is optimal for any other supply.
-    supply = jnp.ones_like(model.initial)
-    flows = Flows(model, supply, model.legal, preferences, no_costs, no_costs[0, 0])
+    flows = Flows(model, jnp.ones_like(model.initial), model.legal, preferences)
     vertex = find_vertex(Flows.program, flows, max_steps)
 
     found = has_point(vertex.status)

@@ -1,5 +1,7 @@
 """The simplex routine against HiGHS. Every program has one shape, so that it compiles once."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +17,8 @@ from jaxrl_tab._core.simplex.tableau import Tableau
 ROWS, COLUMNS, BATCH = 8, 10, 40
 SLACKS = np.arange(COLUMNS + ROWS) >= COLUMNS
 BEALE = ([0.75, -20, 0.5, -6], [[0.25, -8, -1, 9], [0.5, -12, -0.5, 3], [0, 0, 1, 0]], [0, 0, 1])
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 
-_maximise_each = jax.jit(jax.vmap(maximise), compiler_options=QUICK_TO_COMPILE)
+_maximise_each = jax.jit(jax.vmap(maximise))
 
 
 def solve_all(programs, max_steps=1000):
@@ -184,7 +185,7 @@ def test_an_idle_walk_takes_the_lowest_labels_and_escapes_beales_cycle():
     constraints = Constraints(matrix, limits, np.ones(7, bool), np.zeros(7, bool))
     values, prices = (Noisy(x, np.full_like(x, 1e-6)) for x in (limits, -gains))
     start = Walk(Tableau.of_slacks(matrix), values, prices, np.int32(0), idle=np.int32(100))
-    run = jax.jit(walk, compiler_options=QUICK_TO_COMPILE)
+    run = jax.jit(functools.partial(walk, tolerance=1e-5))
     assert 0 in run(constraints, start, 1)[0].tableau.basic
     assert 1 in run(constraints, start._replace(idle=np.int32(0)), 1)[0].tableau.basic
     end, ending = run(constraints, start, 20)
@@ -207,14 +208,8 @@ def test_float64_and_derivatives(x64):
         total = best.primal.sum(1) + best.dual.sum(1) + best.objective
         return jnp.where(best.status == Status.CONVERGED, total, 0).sum(), best
 
-    def orders(t):
-        (value, best), slope = jax.value_and_grad(loss, has_aux=True)(t)
-        return jnp.stack([value, slope]), best
-
-    at = jax.jit(
-        lambda t: jax.jvp(orders, [t], [1.0], has_aux=True), compiler_options=QUICK_TO_COMPILE
-    )
-    step = 1e-7
-    (here, slopes, best), (above, *_), (below, *_) = at(0.0), at(step), at(-step)
+    at, step = jax.jit(jax.value_and_grad(loss, has_aux=True)), 1e-7
+    (_, best), slope = at(0.0)
+    above, below = at(step)[0][0], at(-step)[0][0]
     assert len(assert_optimal(programs, jax.tree.map(np.asarray, best), 1e-11)) == 3
-    np.testing.assert_allclose([here[1], slopes[1]], (above - below) / (2 * step), rtol=1e-5)
+    np.testing.assert_allclose(slope, (above - below) / (2 * step), rtol=1e-5)

@@ -125,7 +125,12 @@ def _objectives_agree(scaled: Scaled, tableau: Tableau, primal: Point, dual: Poi
 
 
 def _refutes(ray: Point, other: Constraints, nearest: Point) -> Array:
-    """Whether the `ray` combines the `other` constraints into one that says 0 < 0."""
-    margin = 8 * roundoff(ray.terms.dtype) * (jnp.abs(ray.variables) * nearest.terms).sum()
-    margin += (ray.excess * jnp.abs(nearest.variables)).sum()
-    return ray.feasible & ((ray.variables * other.limits).sum() < -margin)
+    """Whether the `ray` combines the `other` constraints into one that says 0 < 0.
+
+    The 0 on the left is only nearly so, and must stay small at any point of a plausible size.
+    """
+    limits = jnp.where(ray.variables != 0, other.limits, 0)
+    plausible = jnp.abs(nearest.variables).sum() + jnp.abs(limits).max()
+    left = (ray.excess + 8 * roundoff(limits.dtype) * ray.terms).max() * plausible
+    rounding = 8 * roundoff(limits.dtype) * jnp.abs(ray.variables * limits).sum()
+    return ray.feasible & ((ray.variables * limits).sum() < -(left + rounding))

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import contract, roundoff
 from jaxrl_tab._core.simplex.program import Constraints
-from jaxrl_tab._core.simplex.tableau import Pivot, Tableau, first_largest, pivot_tolerance
+from jaxrl_tab._core.simplex.tableau import Pivot, Tableau, first_largest
 
 PATIENCE = 2
 """Steps of length 0 in a row, for each row and column, before Bland's rule takes over."""
@@ -55,8 +55,13 @@ class Ending(NamedTuple):
     """`[M]` the direction in which each basic variable must move to have the right sign."""
 
 
-def walk(constraints: Constraints, start: Walk, last_step: Array) -> tuple[Walk, Ending]:
-    """Pivot until no step improves the objective, or up to `last_step`."""
+def walk(
+    constraints: Constraints, start: Walk, last_step: Array, tolerance: Array
+) -> tuple[Walk, Ending]:
+    """Pivot until no step improves the objective, or up to `last_step`.
+
+    Entries below `tolerance` times the size of their column count as 0.
+    """
 
     def one_step(carry: tuple[Walk, Ending, Array]) -> tuple[Walk, Ending, Array]:
         state = carry[0]
@@ -64,9 +69,9 @@ def walk(constraints: Constraints, start: Walk, last_step: Array) -> tuple[Walk,
         signs, basic = state.values.sign(), state.tableau.basic
         allowed = jnp.where(signs > 0, constraints.can_rise[basic], constraints.can_fall[basic])
         repairs = jnp.where(allowed, 0, -signs)
-        column, edge = _entering(constraints, state, repairs, cautious)
+        column, edge = _entering(constraints, state, repairs, cautious, tolerance)
         falls = edge[column] * state.tableau.table[:, column]
-        falls = jnp.where(jnp.abs(falls) > pivot_tolerance(falls) * jnp.abs(falls).max(), falls, 0)
+        falls = jnp.where(jnp.abs(falls) > tolerance * jnp.abs(falls).max(), falls, 0)
         row, length = _leaving(constraints, state, repairs, falls, cautious)
         stuck = ~(length < jnp.inf)
         moving = ~stuck & (state.steps < last_step)
@@ -81,7 +86,7 @@ def walk(constraints: Constraints, start: Walk, last_step: Array) -> tuple[Walk,
 
 
 def _entering(
-    constraints: Constraints, state: Walk, repairs: Array, cautious: Array
+    constraints: Constraints, state: Walk, repairs: Array, cautious: Array, tolerance: Array
 ) -> tuple[Array, Array]:
     """A column, and a vector that holds its direction: 0 if no column improves the objective."""
     table, _, labels = state.tableau
@@ -90,7 +95,7 @@ def _entering(
     repairing = (repairs != 0).any()
     prices = Noisy(
         jnp.where(repairing, repair_prices, state.prices.value),
-        jnp.where(repairing, pivot_tolerance(table) * lengths, state.prices.noise),
+        jnp.where(repairing, tolerance * lengths, state.prices.noise),
     )
     directions = -prices.sign()
     allowed = jnp.where(directions > 0, constraints.can_rise[labels], constraints.can_fall[labels])

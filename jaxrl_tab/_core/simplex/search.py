@@ -13,7 +13,7 @@ from jaxrl_tab._core.precision import finite, roundoff
 from jaxrl_tab._core.simplex.certificate import certify
 from jaxrl_tab._core.simplex.pivoting import Noisy, Walk, walk
 from jaxrl_tab._core.simplex.program import Program, Scaled, scale
-from jaxrl_tab._core.simplex.tableau import Tableau, install
+from jaxrl_tab._core.simplex.tableau import Tableau, install, pivot_tolerance
 from jaxrl_tab._core.status import Status
 
 _RETRIES = 10
@@ -99,7 +99,7 @@ class _Round(NamedTuple):
 
 def _rounds(scaled: Scaled, hint: Array | None, max_steps: Array) -> _Round:
     slacks = Tableau.of_slacks(scaled.primal.matrix)
-    rows, columns = slacks.table.shape
+    (rows, columns), dtype = slacks.table.shape, slacks.table.dtype
     stride = 50 + 2 * min(rows, columns)
 
     def one_round(last: _Round) -> _Round:
@@ -112,12 +112,14 @@ def _rounds(scaled: Scaled, hint: Array | None, max_steps: Array) -> _Round:
         tableau = install(tableau, basis)
 
         # Each retry overlooks more as noise. The certificate does not.
-        leniency = 2.0 ** jnp.maximum(last.retries - 1, 0).astype(slacks.table.dtype)
+        leniency = 2.0 ** jnp.maximum(last.retries - 1, 0).astype(dtype)
         values, prices = last.primal.take(tableau.basic), last.dual.take(tableau.dual().basic)
         values, prices = (Noisy(x.value, leniency * x.noise) for x in (values, prices))
         budget = jnp.where(opening | last.done, 0, jnp.minimum(stride, max_steps - last.steps))
         start = Walk(tableau, values, prices, last.steps, last.idle)
-        end, ending = walk(scaled.primal, start, last.steps + budget)
+        # As a last resort, small entries are taken to be real.
+        tolerance = pivot_tolerance(tableau.table) / jnp.where(last.retries < 3, 1, 32)
+        end, ending = walk(scaled.primal, start, last.steps + budget, tolerance.astype(dtype))
 
         primal, dual, status = certify(scaled, end.tableau, ending)
         moved, stuck = end.steps > last.steps, ending.stuck & ~opening

@@ -90,7 +90,7 @@ def first_largest(scores: Array) -> Array:
 
 
 def pivot_tolerance(table: Array) -> float:
-    """Entries below this fraction of their column may be rounding noise, and are never pivots."""
+    """Entries below this fraction of their column may be rounding noise, and make bad pivots."""
     return 1e-11 if table.dtype == jnp.float64 else 1e-5
 
 
