@@ -10,6 +10,9 @@ from .models.operator import OperatorMDP
 from .models.sparse import SparseMDP
 from .models.stacking import pad, stack
 from .models.time_varying import TimeVarying
+from .scale.chunked import iter_chunks, map_chunks
+from .scale.host import on_host
+from .scale.placement import shard
 
 __all__ = [
     "MDP",
@@ -26,9 +29,13 @@ __all__ = [
     "TimeVarying",
     "evaluate",
     "from_gymnasium",
+    "iter_chunks",
+    "map_chunks",
     "mdp",
+    "on_host",
     "pad",
     "problems",
+    "shard",
     "solve",
     "stack",
 ]

@@ -1,0 +1,1 @@
+"""Batches and models that outgrow one device."""
