@@ -49,10 +49,10 @@ def advantages(mdps, penalties):
 
 
 def bisect(mdps):
-    low, high = np.full((2, BATCH, STATES), [[[-200.0]], [[200.0]]])
+    low, high = np.full((2, BATCH, STATES), [[[-200.0]], [[200.1]]])  # Off the ties at 0.
     for _ in range(40):
         middle = (low + high) / 2
-        acts = np.diagonal(advantages(mdps, middle), axis1=1, axis2=2) > -1e-10
+        acts = np.diagonal(advantages(mdps, middle), axis1=1, axis2=2) > 0
         low, high = np.where(acts, middle, low), np.where(acts, high, middle)
     return low
 
