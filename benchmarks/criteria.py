@@ -13,7 +13,7 @@ from jax import Array, lax
 
 import jaxrl_tab as tab
 from benchmarks.cells import Cell
-from benchmarks.peers import ABSENT, TOLERANCE, time_on_host
+from benchmarks.peers import ABSENT, CHECKED_PROBLEMS, TOLERANCE, time_on_host
 from benchmarks.timing import Row, best_peer, compiled, jitted_seconds
 
 HORIZON = 100
@@ -120,7 +120,8 @@ def soft_and_total_rows(
             plain = jax.vmap(
                 functools.partial(_iterate_plainly, temperature), (tab.MDP(0, 0, None),)
             )
-            runs = [("vmapped VI", *jitted_seconds(plain, mdps))]
+            plain_seconds, values = jitted_seconds(plain, mdps)
+            runs = [("vmapped VI", plain_seconds, values[:CHECKED_PROBLEMS])]
             allowed = 10 * TOLERANCE * float(np.abs(solution.values).max())
             yield (
                 f"{label}, {batch:,} grids of {states} states",

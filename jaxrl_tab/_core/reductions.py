@@ -25,6 +25,40 @@ def extremes(array: Array) -> tuple[Array, Array]:
     return high, -minus_low
 
 
+def fused_max(terms: Array, axis: int) -> Array:
+    """`max`, taken twice over, which keeps the terms from being stored."""
+    lowest = jnp.iinfo(terms.dtype).min if jnp.issubdtype(terms.dtype, jnp.integer) else -jnp.inf
+    return jnp.maximum(*_reduce(lax.max, lowest, [terms, terms], axis))
+
+
+def first_maximum(table: Array) -> tuple[Array, Array]:
+    """The largest along axis 1, and the first index that has it. A short axis is spelled out."""
+    length = table.shape[1]
+    if length > 8:
+        best = fused_max(table, 1)
+        index = lax.broadcasted_iota(jnp.int32, table.shape, 1)
+        return best, -fused_max(jnp.where(table < best[:, None], -length, -index), 1)
+    columns = jnp.unstack(table, axis=1)
+    best = functools.reduce(jnp.maximum, columns)
+    index = jnp.full(best.shape, length - 1, jnp.int32)
+    for i in reversed(range(length - 1)):
+        index = jnp.where(columns[i] < best, index, i)
+    return best, index
+
+
+def rough_argmax(table: Array) -> Array:
+    """An index of the largest along axis 1, ignoring as many last bits as the index needs.
+
+    With the index in those bits this is one integer maximum, which vectorises as `argmax` does not.
+    """
+    integer = jnp.dtype(f"int{8 * table.dtype.itemsize}")
+    mask = (1 << (table.shape[1] - 1).bit_length()) - 1
+    bits = lax.bitcast_convert_type(table, integer)
+    ordered = jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
+    keys = (ordered | mask) - lax.broadcasted_iota(integer, table.shape, 1)
+    return (~fused_max(keys, 1) & mask).astype(jnp.int32)
+
+
 def short_sum(term: Callable[..., Array], *arrays: Array, axis: int) -> Array:
     """The sum of `term(*arrays)` along an axis. If that is short it is spelled out, and fuses."""
     length = arrays[0].shape[axis]

@@ -174,4 +174,9 @@ def _induct(mdp: Any, horizon: int, tol: Any, max_steps: Any, init: Any, **more:
         raise ValueError(
             f"a horizon of {horizon} needs more than 2³¹ action values for each problem"
         )
-    return run(Algorithm(horizon_values, (horizon,), timed=True), mdp, tol=(tol, ""), **more)
+    return run(
+        Algorithm(horizon_values, (horizon,), checks_rows=True, timed=True),
+        mdp,
+        tol=(tol, ""),
+        **more,
+    )

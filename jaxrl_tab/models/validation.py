@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl_tab._core.precision import finite
+from jaxrl_tab._core.reductions import sums
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.mass import is_unit
 from jaxrl_tab.models.names import Names, describe
@@ -143,17 +144,19 @@ def prepare(mdp: Model, policy: Array | None, timed: bool) -> tuple[Prepared, li
 
 def row_faults(model: Prepared) -> list[Fault]:
     """The rules that cost a read of the transitions. The solvers check them as they search."""
-    rows, live, total = model.rows, model.live, model.rows.mass()
+    rows, live = model.rows, model.live
     faults = []
     if isinstance(rows, Successors):
         strays = rows.strays()
         stray = jnp.take_along_axis(rows.states, strays.argmax(2)[..., None], 2)[..., 0]
         message = f"a successor of {{place}} is {{value}}, but the states are 0 to {len(live) - 1}"
         faults.append(Fault(live & strays.any(2), message, stray))
-    if not isinstance(rows, Operator):
-        lowest = rows.probabilities.min(2)
+    if isinstance(rows, Operator):
+        total = rows.mass()
+    else:
+        total, negative = sums([rows.probabilities, jnp.minimum(rows.probabilities, 0)], 2)
         message = "the transitions of {place} include the probability {value:g}"
-        faults.append(Fault(live & (lowest < 0), message, lowest))
+        faults.append(Fault(live & (negative < 0), message, rows.probabilities.min(2)))
     message = "the transitions of {place} sum to {value:g}, not 1"
     return [*faults, Fault(live & ~is_unit(total), message, total)]
 

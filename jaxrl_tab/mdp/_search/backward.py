@@ -1,4 +1,4 @@
-"""Backward induction on a batch, with a running bound on its rounding."""
+"""Backward induction on a batch, taking each problem through all its steps while it is in cache."""
 
 import dataclasses
 import functools
@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxrl_tab._core import compress, resolvent
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, total_bytes
-from jaxrl_tab._core.reductions import extremes, maxima
+from jaxrl_tab._core.reductions import first_maximum
 from jaxrl_tab._core.stages import scan_stages
 from jaxrl_tab.mdp._search import expectation
-from jaxrl_tab.mdp._search.certificate import mixing_roundings, reward_error, unit_error
-from jaxrl_tab.mdp._search.problem import Problem, log_softmax, over_actions
+from jaxrl_tab.mdp._search.problem import Problem, log_softmax
 from jaxrl_tab.mdp._search.tuning import chain_width, horizon_widths
+from jaxrl_tab.models.mass import is_unit
 from jaxrl_tab.models.rows import Successors, Table
 from jaxrl_tab.models.split import is_whole_table
 
@@ -29,108 +29,108 @@ class Course(NamedTuple):
 
     values: Array
     q_values: Array
+    actions: Array
     log_policy: Array | None
-    error_bound: Array
+    terms: Array
+    """The most terms in an expectation. NaN means a bad row, and inf that nothing has run."""
 
 
 def blank_course(batch: tuple[int, ...], horizon: int, problem: Problem) -> Course:
-    table = jnp.zeros((*batch, horizon, *problem.rewards.shape[-2:]), problem.rewards.dtype)
-    soft = None if problem.temperature is None else table
+    shape, dtype = (*batch, horizon, *problem.rewards.shape[-2:]), problem.rewards.dtype
+    table = jnp.zeros(shape, dtype)
     return Course(
-        jnp.zeros(table.shape[:-1], table.dtype), table, soft, jnp.zeros(batch, table.dtype)
+        values=jnp.zeros(shape[:-1], dtype),
+        q_values=table,
+        actions=jnp.zeros(shape[:-1], jnp.int32),
+        log_policy=None if problem.temperature is None else table,
+        terms=jnp.full(batch, jnp.inf, dtype),
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Takes each problem through all its steps while its rows are in the cache."""
+    """Compress the tables that are sparse and constant, and use all other rows as they are."""
 
     horizon: int
 
     def __call__(self, inputs: Inputs, shape: tuple[int, ...], platform: str) -> Course:
         problems, final = inputs
         rows, (states, actions) = problems.rows, problems.rewards.shape[-2:]
+        constant = all(x.shape[len(shape)] == 1 for x in jax.tree.leaves(rows))
+        if constant:  # An axis of length 1 may get another layout, and so a copy of the table.
+            rows = jax.tree.map(lambda x: x.squeeze(len(shape)), rows)
+            inputs = (problems._replace(rows=rows), final)
         blank = blank_course((math.prod(shape),), self.horizon, problems)
         chunker = Chunker(shape, scratch_budget(platform, (inputs, blank)))
-        written = total_bytes(blank) // len(blank.error_bound)
-        stage = each(lambda inputs, _: _induct(self.horizon, *inputs))
-        row_bytes = states * final.dtype.itemsize
-
-        def as_stored() -> Course:
-            width = 0 if isinstance(rows, Table) else chain_width(platform, rows, states)
-            return chunker.update(stage, inputs, blank, None, written + row_bytes * width)
-
+        written, row_bytes = total_bytes(blank) // len(blank.terms), states * final.dtype.itemsize
         widths = horizon_widths(states, self.horizon)
-        if is_whole_table(rows) and rows.probabilities.shape[-4] == 1 and widths:
-            tables = chunker.flatten(rows.probabilities)[:, 0]
-            patterns = compress.pack(tables)
-            scratch = written + row_bytes * 4 * actions * widths[-1]
-
-            def compressed() -> Course:
-                positions = Table(chunker.positions(rows.probabilities))
-                method = functools.partial(_on_successors, self.horizon, tables, patterns, widths)
-                budget = chunker.budget if platform == "cpu" else scratch
-                problem = problems._replace(rows=positions)
-                return chunker.update(each(method), (problem, final), blank, None, budget)
-
-            fits = compress.count_nonzeros(patterns).max() <= widths[-1]
-            course = lax.cond(fits, compressed, as_stored)
-        else:
-            course = as_stored()
+        course, pending = blank, None
+        if is_whole_table(rows) and constant and widths:
+            tables = chunker.flatten(rows.probabilities)
+            by_position = problems._replace(rows=Table(chunker.positions(rows.probabilities)))
+            method = each(functools.partial(_on_successors, self.horizon, tables, widths))
+            scratch = written + row_bytes * (4 * widths[-1] + states // 16) * actions
+            sample = tables.reshape(len(tables), -1, states)
+            sparse = compress.looks_sparse(sample, widths[-1])[by_position.transitions]
+            course = chunker.update(
+                method,
+                (by_position, final),
+                blank,
+                jnp.broadcast_to(sparse, shape).ravel(),
+                chunker.budget if platform == "cpu" else scratch,
+            )
+            pending = course.terms == jnp.inf
+        width = 0 if isinstance(rows, Table) else chain_width(platform, rows, states)
+        stage = each(lambda inputs, _: _induct(self.horizon, constant, *inputs))
+        course = chunker.update(stage, inputs, course, pending, written + row_bytes * width)
         return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), course)
 
 
 def _on_successors(
-    horizon: int, tables: Array, patterns: Array, widths: tuple[int, ...], inputs: Inputs, _: Course
+    horizon: int, tables: Array, widths: tuple[int, ...], inputs: Inputs, _: Course
 ) -> Course:
     problem, final = inputs
-    position = problem.transitions
-    state, action = jnp.indices(problem.rewards.shape[1:], jnp.int32)
+    table = resolvent.look_up(tables, problem.transitions)
+    state, action = jnp.indices(table.shape[:2], jnp.int32)
     rows = compress.compress(
-        resolvent.look_up(patterns, position),
-        jnp.bool_(True),
-        lambda column: resolvent.look_up(tables, (position, state, action, column)),
+        compress.pack(table),
+        _live(problem).any(0),
+        lambda column: resolvent.look_up(table, (state, action, column)),
         len(final),
         widths,
     )
 
     def induct(*parts: Array) -> Course:
-        listed = Successors(*(jnp.moveaxis(x, 0, -1)[None] for x in parts))
-        return _induct(horizon, problem._replace(rows=listed), final)
+        listed = Successors(*(jnp.moveaxis(x, 0, -1) for x in parts))
+        return _induct(horizon, True, problem._replace(rows=listed), final)
 
-    return rows.with_width(induct)
+    course = rows.with_width(induct)
+    return course._replace(terms=jnp.where(rows.fits, course.terms, jnp.inf))
 
 
-def _induct(horizon: int, stages: Problem, final: Array) -> Course:
-    unit = unit_error(final)
+def _live(stages: Problem) -> Array:
+    return each(lambda stage: stage.live)(stages._replace(rows=None))
 
-    def constants(stage: Problem, terms: Array, mass: Array) -> tuple[Array, ...]:
-        """What the error bound needs of a stage. Only actions that are chosen add rounding."""
-        live, discounts = stage.live, jnp.broadcast_to(stage.discounts, mass.shape)
-        parts = (
-            discounts,
-            jnp.broadcast_to(terms, mass.shape),
-            reward_error(stage) + 0 * discounts,
-        )
-        return tuple(maxima([jnp.where(live, x, 0).ravel() for x in parts], 0))
 
-    def step(carry: tuple[Array, Array], parts: Any) -> tuple[Any, Any]:
-        (values, error), (stage, mass, (growth, terms, known_error)) = carry, parts
-        high, low = extremes(values)
-        middle = high / 2 + low / 2  # Taken out, so that rounding in the sums follows the spread.
-        following = stage.rows.expect(values - middle) / mass + middle
-        q_values = stage.rewards + jnp.where(stage.live, stage.discounts * following, 0)
-        new = jnp.where(stage.terminal, q_values.max(1), stage.choose(q_values))
-        sizes = jnp.abs(new) if stage.policy is None else over_actions(stage.policy, abs(q_values))
-        carried = (2 * terms + 5) * (high / 2 - low / 2) + 3 * jnp.maximum(high, -low)
-        added = (2 + mixing_roundings(stage) + (stage.temperature is not None)) * sizes.max()
-        error = (growth * (error + unit * carried) + unit * added + known_error) * (1 + 8 * unit)
-        error += jnp.where(high > low, (terms + 4) * jnp.finfo(new.dtype).tiny, 0)
+def _induct(horizon: int, constant: bool, stages: Problem, final: Array) -> Course:
+    if constant:
+        stages = stages._replace(rows=jax.tree.map(lambda x: x[None], stages.rows))
+
+    def step(values: Array, parts: tuple[Problem, Array, Array]) -> tuple[Array, Any]:
+        stage, discounts, factors = parts
+        # With one value taken out, the rounding in the sums follows the spread, and not the size.
+        following = factors * stage.rows.expect(values - values[0]) + discounts * values[0]
+        q_values = stage.rewards + jnp.where(factors != 0, following, 0)
+        new, actions = first_maximum(q_values)
+        if stage.policy is not None or stage.temperature is not None:
+            new = jnp.where(stage.terminal, new, stage.choose(q_values))
         soft = None if stage.temperature is None else log_softmax(q_values, stage.temperature)
-        return (new, error), (new, q_values, soft, error)
+        return new, (new, q_values, actions, soft)
 
     terms, mass = each(expectation.census)(stages.rows)
-    parts = (stages, mass, each(constants)(stages._replace(rows=None), terms, mass))
-    start = (final, jnp.zeros_like(final[0]))
-    values, q_values, soft, errors = scan_stages(step, start, parts, horizon, reverse=True)[1]
-    return Course(values, q_values, soft, errors.max(initial=0))
+    live = _live(stages)
+    discounts = each(lambda x: jnp.where(x.live, x.discounts, 0))(stages._replace(rows=None))
+    parts = (stages, discounts, jnp.where(live, discounts / mass, 0))
+    values, q_values, actions, soft = scan_stages(step, final, parts, horizon, reverse=True)[1]
+    counted = jnp.where(live, jnp.where(is_unit(mass), terms, jnp.nan), 0)
+    return Course(values, q_values, actions, soft, counted.max())

@@ -21,7 +21,8 @@ def census(rows: Rows) -> tuple[Array, Array]:
     """The terms in each row's sum, and its mass, which is NaN if an entry is not a probability."""
     if isinstance(rows, Operator):
         terms = count_roundings(rows.expect, jnp.zeros(rows.states, rows.dtype))
-        return jnp.asarray(terms, rows.dtype), rows.mass()
+        mass = rows.mass()
+        return jnp.full_like(mass, terms), mass
     nonzero, checked = dense.census(rows.probabilities)
     if isinstance(rows, Successors):
         checked = jnp.where(rows.strays(), jnp.nan, checked)
@@ -42,6 +43,13 @@ def back_up(rows: Rows, count: Array, mass: Array, values: Array) -> Backup:
     return backup_from_sums(drift, spread, count, mass)
 
 
+def backups(rows: Rows) -> Callable[[Array], Backup]:
+    """`back_up` for a loop. An operator's census is cheaper to repeat than to store."""
+    if isinstance(rows, Operator):
+        return lambda values: back_up(rows, *census(rows), values=values)
+    return functools.partial(back_up, rows, *census(rows))
+
+
 class Chain(NamedTuple):
     """The discounted chain B of a policy."""
 
@@ -50,30 +58,24 @@ class Chain(NamedTuple):
     """`(b, accuracy) -> (I - B)⁻¹b`, to that relative residual or better."""
 
 
-def chain_of(rows: Rows, policy: Array, factors: Array, transposed: bool = False) -> Chain:
-    """B = Σₐ π·factors·P, or its transpose. A row whose `[S, A]` factor is 0 may hold anything."""
+def chain_of(
+    rows: Rows, policy: Array, discounts: Array, stopped: Array, transposed: bool = False
+) -> Chain:
+    """B = Σₐ π·discounts·P or its transpose, with P normalised and no rows for `stopped` states."""
     by_index = jnp.issubdtype(policy.dtype, jnp.integer)
-    weights = _chosen(factors, policy) if by_index else policy * factors
-
-    if isinstance(rows, Table):
-        if by_index:
-            matrix = _scaled(weights[:, None], _chosen(rows.probabilities, policy))
-        else:
-            matrix = short_sum(_scaled, weights[..., None], rows.probabilities, axis=1)
-        multiply = functools.partial(resolvent.multiply, matrix, transposed=transposed)
-        if not is_whole_table(rows):
-            return Chain(multiply, functools.partial(krylov.solve, multiply))
-        return Chain(
-            multiply, lambda vector, _: resolvent.by_factoring(matrix, 1, vector, transposed)
-        )
+    if not by_index:
+        weights = jnp.where(stopped[:, None] | (policy == 0), 0, policy * discounts)
+    else:
+        weights = jnp.where(stopped, 0, chosen(discounts, policy) if discounts.ndim else discounts)
 
     if isinstance(rows, Operator):
         operator = rows.cleaned()
+        expect = functools.partial(operator.expect_under, policy) if by_index else operator.expect
+        factors = _scaled(weights, 1 / expect(jnp.ones_like(stopped, weights.dtype)))
 
         def forward(values: Array) -> Array:
-            if by_index:
-                return _scaled(weights, operator.expect_under(policy, values))
-            return _scaled(weights, operator.expect(values)).sum(1)
+            terms = _scaled(factors, expect(values))
+            return terms if by_index else terms.sum(1)
 
         def backward(flows: Array) -> Array:
             return jax.vjp(forward, flows)[1](flows)[0]
@@ -82,19 +84,24 @@ def chain_of(rows: Rows, policy: Array, factors: Array, transposed: bool = False
         return Chain(apply, functools.partial(krylov.solve, apply))
 
     if by_index:
-        rows = Successors(*(_chosen(x, policy) for x in rows))
+        weights, rows = weights[:, None], jax.tree.map(lambda x: chosen(x, policy)[:, None], rows)
+    factors = _scaled(weights, 1 / rows.mass())[..., None]
+    if isinstance(rows, Table):
+        matrix = short_sum(_scaled, factors, rows.probabilities, axis=1)
+        multiply = functools.partial(resolvent.multiply, matrix, transposed=transposed)
+        if not is_whole_table(rows):
+            return Chain(multiply, functools.partial(krylov.solve, multiply))
+        return Chain(
+            multiply, lambda vector, _: resolvent.by_factoring(matrix, 1, vector, transposed)
+        )
+
     successors = rows.states.reshape(len(policy), -1)
-    chances = _scaled(weights[..., None], rows.probabilities).reshape(successors.shape)
+    chances = _scaled(factors, rows.probabilities).reshape(successors.shape)
     apply = functools.partial(_multiply_listed, successors, chances, transposed)
     if successors.shape[1] > 1:
         return Chain(apply, functools.partial(krylov.solve, apply))
     jump = functools.partial(resolvent.by_jumps, successors[:, 0], chances[:, 0], chances.max())
     return Chain(apply, lambda vector, _: jump(vector, transposed))
-
-
-def chain_factors(live: Array, discounts: Array, mass: Array) -> Array:
-    """The `factors` that normalise and discount the rows."""
-    return jnp.where(live, discounts / mass, 0)
 
 
 def _multiply_listed(successors: Array, chances: Array, transposed: bool, vector: Array) -> Array:
@@ -104,7 +111,7 @@ def _multiply_listed(successors: Array, chances: Array, transposed: bool, vector
     return short_sum(lambda p, i: p * resolvent.look_up(vector, i), chances, successors, axis=1)
 
 
-def _chosen(table: Array, policy: Array) -> Array:
+def chosen(table: Array, policy: Array) -> Array:
     """Each state's row for its action. As a batched gather, it stays on that state's device."""
     return jax.vmap(resolvent.look_up)(table, policy)
 

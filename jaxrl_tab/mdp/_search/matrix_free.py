@@ -1,16 +1,15 @@
 """Discounted problems whose rows are listed successors or an operator. Nothing here is S×S."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import entr
 
 from jaxrl_tab._core import resolvent
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
-from jaxrl_tab._core.reductions import extremes, maxima
+from jaxrl_tab._core.reductions import extremes, maxima, rough_argmax
 from jaxrl_tab.mdp._search import expectation
 from jaxrl_tab.mdp._search.certificate import Direction, resting_level
 from jaxrl_tab.mdp._search.descent import descend
@@ -19,7 +18,7 @@ from jaxrl_tab.mdp._search.problem import (
     Estimate,
     Problem,
     centred,
-    rough_advantages,
+    over_actions,
     span_target,
     starting_values,
 )
@@ -27,7 +26,8 @@ from jaxrl_tab.mdp.solution import Path
 
 _OPENING_STEPS = 100
 """Sweeps that have not converged by then are on a chain that Krylov steps suit better."""
-_FORCING = 0.02
+_LONGEST_STRIDE = 6
+_FORCING = 0.1
 """How far to shrink the residual before the policy is improved again."""
 
 
@@ -35,52 +35,68 @@ def solve(
     problem: Problem, earlier: Estimate, *, method: Literal["fastest", "exact"] | int
 ) -> Estimate:
     """Take Krylov steps, after cheap ones if `"fastest"`, or steps of so many sweeps."""
-    count, mass = expectation.census(problem.rows)
-    factors = expectation.chain_factors(problem.live, problem.discount, mass)
-    chain_of = functools.partial(expectation.chain_of, problem.rows, factors=factors)
 
     def correct(direction: Direction, _: Array) -> Array:
         residual = direction.residual
         if method == 1:
             return residual
-        chain = chain_of(direction.policy)
+        chain = _chain(problem, direction.policy)
         if isinstance(method, int):
             return resolvent.add_terms(chain.apply, residual, residual, method - 1)
         exact = method == "exact"
-        return chain.invert(residual, relative_tolerance(residual.dtype) if exact else _FORCING)
+        return chain.invert(residual, relative_tolerance(residual.dtype) if exact else _FORCING**2)
 
     if method == "fastest":
-        problem = problem._replace(start=_opening(problem, mass, chain_of))
-    back_up = functools.partial(expectation.back_up, problem.rows, count, mass)
+        problem = problem._replace(start=_opening(problem))
+    back_up = expectation.backups(problem.rows)
     return descend(problem, earlier, back_up, correct, path=Path.MATRIX_FREE)
 
 
-def _opening(problem: Problem, mass: Array, chain_of: Callable[[Array], Chain]) -> Array:
+def _chain(problem: Problem, policy: Array) -> Chain:
+    return expectation.chain_of(problem.rows, policy, problem.discount, problem.terminal)
+
+
+def _greedy_step(problem: Problem, values: Array) -> tuple[Chain, Array]:
+    """The chain of a policy that is about the best for `values`, and its residual.
+
+    Only the chosen rows are normalised, so the full table is read once and never written.
+    """
+    rewards, policy, temperature = problem.rewards, problem.policy, problem.temperature
+    if policy is None:
+        gain = problem.discount * problem.rows.expect(values) - values[:, None]
+        table = rewards + jnp.where(problem.live, gain, 0)
+        policy = rough_argmax(table) if temperature is None else problem.decide(table)
+    by_index = jnp.issubdtype(policy.dtype, jnp.integer)
+    earned = expectation.chosen(rewards, policy) if by_index else over_actions(policy, rewards)
+    if temperature is not None:
+        earned += jnp.where(problem.terminal, 0, temperature * entr(policy).sum(1))
+    chain = _chain(problem, policy)
+    residual = earned + (chain.apply(values) - values)
+    return chain, jnp.where(problem.terminal, (1 - problem.discount) * residual, residual)
+
+
+def _opening(problem: Problem) -> Array:
     """Uncertified modified policy iteration, until the next backup should meet the tolerance.
 
-    The sweeps in a step are extrapolated. Their number doubles while they shrink the residual too
-    little, up to a few times what a backup costs.
+    The sweeps in a step are extrapolated. Their number doubles, up to a limit, while they shrink
+    the residual too little.
     """
-    longest_stride = min(max(6, problem.rewards.shape[1] // 4), 24)
 
     def one_step(carry: Any) -> Any:
         values, previous, stride, steps, running = carry
-        drift = problem.rows.expect(values) / mass - values[:, None]
-        table = rough_advantages(problem, values, drift)
-        residual = problem.choose(table)
+        chain, residual = _greedy_step(problem, values)
         ended = jnp.where(problem.terminal, residual, -jnp.inf)
         high, depth, ended, size = maxima([residual, -residual, ended, jnp.abs(values)], 0)
         span, floor = high + depth, 16 * roundoff(values.dtype) * size
         residual -= resting_level(ended, -depth)
-        apply = chain_of(problem.decide(table)).apply
-        sums = resolvent.partial_sums(apply, residual, stride)
+        sums = resolvent.partial_sums(chain.apply, residual, stride)
         correction = resolvent.extrapolate(residual, sums, up_to_constant=True)
         values = jnp.where(running, centred(values + correction), values)
 
         left = jnp.subtract(*extremes(sums[2] - sums[1])) / stride
         slow = anywhere(running & (left > _FORCING * span))
-        stride = jnp.minimum(stride << slow.astype(jnp.int32), longest_stride)
-        forecast = span * jnp.minimum(span / previous, 1)
+        stride = jnp.minimum(stride << slow.astype(jnp.int32), _LONGEST_STRIDE)
+        forecast = span * jnp.minimum(span / previous, 1) ** 2  # The last steps speed up.
         running &= forecast > jnp.maximum(span_target(problem, high, -depth) / 2, floor)
         return values, span, stride, steps + 1, running & (steps < budget)
 

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.precision import relative_tolerance
-from jaxrl_tab._core.reductions import extremes
+from jaxrl_tab._core.reductions import extremes, fused_max
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.solution import Path
 from jaxrl_tab.models.rewards import Averaging
 from jaxrl_tab.models.validation import Prepared
+
+_FEW_ACTIONS = 8
 
 
 class Settings(NamedTuple):
@@ -108,9 +110,9 @@ def blank_estimate(batch: tuple[int, ...], problem: Problem) -> Estimate:
 
 def best_action(q_values: Array, best: Array | None = None) -> Array:
     """The first maximum over actions. Two plain reductions are faster than `argmax`."""
-    beaten = q_values < (q_values.max(1) if best is None else best)[:, None]
+    beaten = q_values < (over_actions(None, q_values) if best is None else best)[:, None]
     index = lax.broadcasted_iota(jnp.int32, q_values.shape, 1)
-    return jnp.where(beaten, q_values.shape[1], index).min(1)
+    return -over_actions(None, jnp.where(beaten, -q_values.shape[1], -index))
 
 
 def log_softmax(table: Array, temperature: Array) -> Array:
@@ -129,7 +131,7 @@ def as_probabilities(policy: Array, like: Array) -> Array:
 def over_actions(policy: Array | None, table: Array) -> Array:
     """Reduce an `[S, A]` table by the policy's choice, or by the maximum if there is none."""
     if policy is None:
-        return table.max(1)
+        return fused_max(table, 1) if table.shape[1] > _FEW_ACTIONS else table.max(1)
     weights = as_probabilities(policy, table)
     return jnp.where(weights > 0, weights * table, 0).sum(1)
 
@@ -150,18 +152,13 @@ def centred(values: Array) -> Array:
     return values - (high / 2 + low / 2)
 
 
-def rough_advantages(problem: Problem, values: Array, drift: Array) -> Array:
-    """Q - V from Σp(V′-V), for steering: it comes with no bound on its rounding."""
+def rough_residual(problem: Problem, values: Array, drift: Array) -> Array:
+    """TV - V from Σp(V′-V), for steering: it comes with no bound on its rounding."""
     leak = 1 - problem.discount
     gain = jnp.where(
         problem.live, problem.rewards + problem.discount * drift, leak * problem.rewards
     )
-    return gain - leak * values[:, None]
-
-
-def rough_residual(problem: Problem, values: Array, drift: Array) -> Array:
-    """TV - V, likewise."""
-    return problem.choose(rough_advantages(problem, values, drift))
+    return problem.choose(gain) - leak * values
 
 
 def default_tolerance(problem: Problem, largest: Array) -> Array:

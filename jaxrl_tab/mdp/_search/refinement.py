@@ -90,10 +90,7 @@ def _discounted(system: System, matrix: Array, transposed: bool) -> LinearMap:
 def without_matrix(system: System, vector: Array, transposed: bool) -> Attempt:
     """Solve for listed successors or an operator."""
     discounts = system.discount * (1 if system.continuation is None else system.continuation)
-    mass = system.rows.mass()
-    used = ~system.terminal[:, None] & (as_probabilities(system.policy, mass) > 0)
-    factors = expectation.chain_factors(used, discounts, mass)
-    chain = expectation.chain_of(system.rows, system.policy, factors, transposed)
+    chain = expectation.chain_of(system.rows, system.policy, discounts, system.terminal, transposed)
     return _Equation(system, vector, transposed, chain.apply).refine(
         lambda x: chain.invert(x, relative_tolerance(x.dtype)), lambda _, factor: factor < 0.5
     )

@@ -28,7 +28,7 @@ class Choices:
         self.valid = ~(problem.live & ~is_unit(mass)).any()
         self.problem = problem = problem._replace(terminal=problem.terminal | ~self.valid)
         self._back_up = functools.partial(expectation.back_up, problem.rows, count, mass)
-        self._factors = expectation.chain_factors(problem.live, problem.discounts, mass)
+        self._factors = jnp.where(problem.live, problem.discounts / mass, 0)
         self.open = self.merged(problem.live.astype(mass.dtype)) > 0
         self.rewards = self.merged(problem.rewards)
         self.leak = self.merged(jnp.broadcast_to(1 - problem.discounts, problem.live.shape))
@@ -54,11 +54,9 @@ class Choices:
 
     def chain(self, policy: Array, stopped: Array) -> expectation.Chain:
         """The chain of `[S]` choices or `[S, C]` probabilities, with empty rows where it stops."""
-        damped = (1 - _DAMPING * roundoff(self.leak.dtype)) * self._factors
+        damped = (1 - _DAMPING * roundoff(self.leak.dtype)) * self.problem.discounts
         actions = policy if self.problem.policy is None else self.problem.policy
-        return expectation.chain_of(
-            self.problem.rows, actions, jnp.where(stopped[:, None], 0, damped)
-        )
+        return expectation.chain_of(self.problem.rows, actions, damped, stopped)
 
     def staying(self, allowed: Array, states: Array) -> Array:
         """The `allowed` choices that can keep the process among `states` for ever."""

@@ -16,12 +16,13 @@ from jaxrl_tab._core.precision import relative_tolerance, roundoff
 from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.certificate import mixing_roundings
-from jaxrl_tab.mdp._search.problem import best_action, over_actions
+from jaxrl_tab.mdp._search.expectation import chosen
+from jaxrl_tab.mdp._search.problem import as_probabilities, best_action, over_actions
 from jaxrl_tab.mdp._search.total.choices import Choices
 
 
 class Task(NamedTuple):
-    """The rewards to maximise, as `[S, A]` with their rounding error, and the worth of stopping."""
+    """The `[S, A]` rewards to maximise, with their rounding error, and the worth of stopping."""
 
     rewards: Array
     reward_error: Array
@@ -40,17 +41,21 @@ class Point(NamedTuple):
     earlier_change: Array
 
 
-class Report(NamedTuple):
-    """What a backup says about a point. Tables are `[S, C + 1]`."""
-
-    advantage: Array
-    error: Array
-    moves: Array
-    """The choices that can change the duration. The others stop, or stay where they are."""
+class Ending(NamedTuple):
     cycling: Array
     """`[S]`: the states that an improvement would keep in a paying cycle."""
     steps: Array
     status: Array
+
+
+class Report(NamedTuple):
+    """What a backup says about a point. Tables are `[S, C + 1]`."""
+
+    excess: Array
+    """An upper bound on Q - V, and on its size for the policy's own choices."""
+    moves: Array
+    """The choices that can change the duration. The others stop, or stay where they are."""
+    ending: Ending
 
 
 def starting_point(values: Array, durations: Array, policy: Array) -> Point:
@@ -63,19 +68,17 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
     stop, unit = allowed.shape[1], roundoff(point.values.dtype)
     goals = jnp.stack([task.worth, jnp.zeros_like(task.worth)])
 
-    def tables(rewards: Array, known: Array, worth: Array, values: Array) -> tuple[Array, Array]:
+    def tables(timing: Array, worth: Array, values: Array) -> tuple[Array, Array]:
+        rewards, known = jnp.where(timing, 1, task.rewards), jnp.where(timing, 0, task.reward_error)
         advantage, error = choices.advantages(rewards, known, values)
         advantage = jnp.column_stack([jnp.where(allowed, advantage, -jnp.inf), worth - values])
         return advantage, jnp.pad(jnp.where(allowed, error, 0), ((0, 0), (0, 1)))
 
     def measure(point: Point, steps: Array) -> tuple[Report, tuple[Array, Array]]:
-        (advantage, delay), (error, delay_error) = both = jax.vmap(tables)(
-            jnp.stack([task.rewards, jnp.ones_like(task.rewards)]),
-            jnp.stack([task.reward_error, jnp.zeros_like(task.rewards)]),
-            goals,
-            jnp.stack([point.values, point.durations]),
-        )
-        own, own_error, late = (over_actions(point.policy, x) for x in (advantage, error, delay))
+        columns = jnp.stack([point.values, point.durations])
+        both = jax.vmap(tables)(jnp.array([False, True]), goals, columns)
+        (advantage, delay), (error, delay_error) = both
+        own, own_error, late = (chosen(x, point.policy) for x in (advantage, error, delay))
         residual, rounding, lateness, size, longest, negative = maxima(
             [abs(own), own_error, abs(late), abs(point.values), point.durations, -point.durations],
             0,
@@ -83,12 +86,13 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         ends = (lateness <= 0.5) & (negative <= 0.5)
         settled = (point.change <= 4 * unit * size) | (point.change > point.earlier_change / 2)
 
-        gain = (advantage - error).max(1) - own
+        best = over_actions(None, advantage - error)
+        gain = best - own
         growth = jnp.maximum(1, 1 - choices.leak.min())
         clear = ends & (gain > 4 * growth * (residual + rounding) * longest)
         noise = 8 * unit * size + jnp.where(ends, 4 * point.change, 0)
         switching = jnp.where(clear.any(), clear, settled & (gain > noise))
-        proposal = jnp.where(switching, best_action(advantage - error), point.policy)
+        proposal = jnp.where(switching, best_action(advantage - error, best), point.policy)
         # Where every step costs, a clear gain cannot close a cycle.
         harmless = clear.any() & ~(choices.lasting & (choices.merged(task.rewards) >= 0)).any()
         cycling = ~_ending(choices, proposal, surely=harmless | ~switching.any())
@@ -105,15 +109,19 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         codes = [status.value for status in outcomes]
         status = jnp.select(list(outcomes.values()), codes, Status.MAX_STEPS.value)
         moves = delay_error > 1.25 * (4 + mixing_roundings(choices.problem)) * unit * abs(delay)
-        report = Report(advantage, error, moves, cycling, steps, status.astype(jnp.int8))
-        return report, (policy, both[0])
+        taken = as_probabilities(point.policy, advantage) > 0
+        excess = jnp.where(taken, jnp.abs(advantage), advantage) + error
+        report = Report(excess, moves, Ending(cycling, steps, status.astype(jnp.int8)))
+        return report, (policy, jnp.stack([chosen(x, policy) for x in (advantage, delay)]))
 
     def proceed(report: Report, _: Report, __: Array) -> Array:
-        return (report.status == Status.MAX_STEPS.value) & (report.steps < task.max_steps)
+        return (report.ending.status == Status.MAX_STEPS.value) & (
+            report.ending.steps < task.max_steps
+        )
 
     def advance(point: Point, detail: tuple[Array, Array], _: Array) -> Point:
-        policy, stopped = detail[0], detail[0] == stop
-        residuals = jax.vmap(over_actions, (None, 0))(policy, detail[1])
+        policy, residuals = detail
+        stopped = policy == stop
         chain = choices.chain(jnp.minimum(policy, stop - 1), stopped)
         corrections = jax.vmap(chain.invert, (0, None))(residuals, relative_tolerance(goals.dtype))
         old = jnp.stack([point.values, point.durations])
@@ -122,7 +130,7 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         return Point(values, durations, policy, jnp.abs(corrections[0]).max(), earlier)
 
     table = jnp.zeros((len(allowed), stop + 1), goals.dtype)
-    blank = Report(table, table, table > 0, table[:, 0] > 0, jnp.int32(0), jnp.int8(0))
+    blank = Report(table, table > 0, Ending(table[:, 0] > 0, jnp.int32(0), jnp.int8(0)))
     return iterate(measure, proceed, advance, point, blank)
 
 
@@ -131,7 +139,7 @@ def _ending(choices: Choices, policy: Array, surely: Array) -> Array:
     stop = choices.leak.shape[1]
     moving = jnp.minimum(policy, stop - 1)
     chain = choices.chain(moving, policy == stop)
-    exits = surely | (policy == stop) | (over_actions(moving, choices.leak) > 0)
+    exits = surely | (policy == stop) | (chosen(choices.leak, moving) > 0)
     return closure(
         lambda found: found | (chain.apply(found.astype(choices.leak.dtype)) > 0),
         exits,
