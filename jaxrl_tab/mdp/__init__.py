@@ -1,5 +1,6 @@
 """Bellman operators, planners and the chains of policies."""
 
+from jaxrl_tab.mdp.average import AverageReward, average_reward, stationary_distribution
 from jaxrl_tab.mdp.chains import occupancy, successor_features, transition_matrix
 from jaxrl_tab.mdp.operators import (
     bellman,
@@ -13,6 +14,8 @@ from jaxrl_tab.mdp.programs import constrained, linear_program
 from jaxrl_tab.mdp.whittle import whittle_indices
 
 __all__ = [
+    "AverageReward",
+    "average_reward",
     "bellman",
     "bellman_continuation",
     "bellman_q",
@@ -23,6 +26,7 @@ __all__ = [
     "occupancy",
     "policy_iteration",
     "q_values",
+    "stationary_distribution",
     "successor_features",
     "transition_matrix",
     "value_iteration",

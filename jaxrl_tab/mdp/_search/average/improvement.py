@@ -1,0 +1,202 @@
+"""Multichain policy iteration (Howard, 1960; Puterman, 1994, §9.2).
+
+A state switches to a choice that leads to a higher gain or, among those that keep its gain, to one
+that leads to a higher bias. It switches only for more than rounding could explain.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.driver import iterate, select
+from jaxrl_tab._core.precision import relative_tolerance, roundoff
+from jaxrl_tab._core.reductions import extremes
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.mdp._search.average import bound, laurent
+from jaxrl_tab.mdp._search.average.chain import Chain, from_owners
+from jaxrl_tab.mdp._search.average.classes import UNDECIDED
+from jaxrl_tab.mdp._search.certificate import problem_scale, reward_error, verdict
+from jaxrl_tab.mdp._search.problem import Problem, as_probabilities, best_action, over_actions
+from jaxrl_tab.mdp._search.total.choices import Choices
+
+
+class Facts(NamedTuple):
+    """What the search finds that has no derivative."""
+
+    actions: Array
+    owners: Array
+    error_bound: Array
+    steps: Array
+    status: Array
+
+
+class _Report(NamedTuple):
+    terms: laurent.Terms
+    owners: Array
+    levels: Array
+    """The gain, with entries that only rounding tells apart made equal."""
+    earning: bound.Table
+    """r + Ph - h."""
+    even_bound: Array
+    finished: Array
+    steps: Array
+
+
+def right_side(policy: Array, rewards: Array, terminal: Array) -> Array:
+    """The equations' `[3, S]` right side. A terminal value is paid once, so it joins the bias."""
+    paid = (as_probabilities(policy, rewards) * rewards).sum(1)
+    return jnp.stack([jnp.zeros_like(paid), jnp.where(terminal, 0, paid), paid * terminal])
+
+
+def blank_answer(problem: Problem) -> tuple[Array, Facts]:
+    terms = jnp.zeros((3, len(problem.rewards)), problem.rewards.dtype)
+    indices = jnp.zeros(len(problem.rewards), jnp.int32)
+    return terms, Facts(indices, indices, terms[0, 0], jnp.int32(0), jnp.int8(0))
+
+
+def search(problem: Problem) -> tuple[Array, Facts]:
+    """The `laurent` terms of the best policy or of the given one. The discount must be 1."""
+    choices = Choices(problem)
+    problem = choices.problem
+    paid = jnp.where(problem.rewards > -jnp.inf, problem.rewards, 0)
+    known_error = jnp.zeros_like(paid) + reward_error(problem)
+
+    def actions_of(choice: Array) -> Array:
+        return choice if problem.policy is None else problem.policy
+
+    def measure(point: tuple[Array, Array], steps: Array) -> tuple[_Report, Array]:
+        choice, landmark = point
+        chain = Chain(problem.rows, actions_of(choice), problem.terminal)
+        owners = chain.owners()
+        terms = laurent.solve(chain, owners, right_side(actions_of(choice), paid, problem.terminal))
+        gain = jnp.where(owners == UNDECIDED, terms.values[0], from_owners(owners, terms.values[0]))
+        terms = terms._replace(values=terms.values.at[0].set(gain))
+        earning = bound.one_step_changes(choices, paid, known_error, terms.values[1])
+        levels, better = _improved(choices, choice, terms, earning)
+        even_bound = bound.even_bound(gain, as_probabilities(choice, earning.value) > 0, earning)
+        finished = (better == choice).all() | (better == landmark).all()
+        if problem.tol is not None:
+            finished |= even_bound <= problem.tol
+        return _Report(terms, owners, levels, earning, even_bound, finished, steps), better
+
+    def proceed(report: _Report, _: _Report, __: Array) -> Array:
+        return ~report.finished & (report.steps < problem.max_steps)
+
+    def advance(point: tuple[Array, Array], better: Array, rounds: Array) -> tuple[Array, Array]:
+        # Should rounding ever lead in a circle, it comes back to a landmark (Brent, 1980).
+        return better, jnp.where(rounds & (rounds + 1) == 0, *point)
+
+    first = _opening(choices) if problem.policy is None else jnp.zeros(len(paid), jnp.int32)
+    (choice, _), report = iterate(measure, proceed, advance, (first, first), _blank(choices))
+    error_bound, status = _judged(choices, choice, actions_of(choice), report)
+    first_legal = best_action((problem.rewards > -jnp.inf).astype(paid.dtype))
+    actions = jnp.where(problem.terminal, first_legal, choice)
+    return report.terms.values, Facts(actions, report.owners, error_bound, report.steps, status)
+
+
+def _blank(choices: Choices) -> _Report:
+    terms, facts = blank_answer(choices.problem)
+    zero, table = facts.error_bound, bound.Table(choices.rewards, choices.rewards)
+    unsolved = laurent.Terms(terms, terms[:, 0], zero)
+    return _Report(unsolved, facts.owners, terms[0], table, zero, jnp.bool_(False), facts.steps)
+
+
+def _opening(choices: Choices) -> Array:
+    """A first policy from relative value iteration, whose sweeps are much cheaper than steps."""
+    problem = choices.problem
+    ended = jnp.where(problem.terminal, problem.rewards.max(1), 0)
+    rewards = jnp.where(choices.open, choices.rewards, -jnp.inf)
+    values = jnp.where(problem.terminal, ended, rewards.max(1))
+    enough = 1e-3 * (values.max() - values.min())
+
+    def sweep(carry: Any) -> Any:
+        values, old, count, running = carry
+        table = rewards + choices.carry(values)
+        change = jnp.where(problem.terminal, 0, table.max(1) - values)
+        high, low = extremes(change)
+        # A partial step damps periods, and taking out the least change keeps the values small.
+        values += 0.9 * (change - low)
+        return values, select(running, table, old), count + 1, running & (high - low > enough)
+
+    def proceed(carry: Any) -> Array:
+        return anywhere(carry[-1]) & (carry[-2] < 8 + 2 * math.isqrt(len(values)))
+
+    table = lax.while_loop(proceed, sweep, (values, rewards, jnp.int32(0), jnp.bool_(True)))[1]
+    first_open = best_action(choices.open.astype(table.dtype))
+    return jnp.where(jnp.isfinite(table.max(1)), best_action(table), first_open)
+
+
+def _improved(
+    choices: Choices, choice: Array, terms: laurent.Terms, earning: bound.Table
+) -> tuple[Array, Array]:
+    """The levels of the gain, and the next policy."""
+    gain, bias, _ = terms.values
+    unit = roundoff(gain.dtype)
+    noise = 8 * unit * jnp.abs(bias).max() + jnp.where(terms.settled, 2 * terms.change[1], 0)
+    blur = 4 * (over_actions(choice, earning.error).max() + terms.change[0])
+    blur += 16 * unit * jnp.abs(gain).max()
+
+    def compare_gains() -> tuple[Array, Array, Array]:
+        levels = _merged(gain, blur)
+        slope, error = bound.slopes(choices, levels)
+        # The error is small with the chance of leaving a level, so a rare exit is still seen.
+        margin = error + jnp.minimum(blur, error / math.sqrt(unit))
+        slope -= over_actions(choice, slope)[:, None]
+        margin += over_actions(choice, margin)[:, None]
+        return levels, jnp.where(slope > margin, slope, 0), slope >= -margin
+
+    def all_level() -> tuple[Array, Array, Array]:
+        return jnp.full_like(gain, gain.min()), jnp.zeros_like(earning.value), earning.error >= 0
+
+    varies = gain.max() - gain.min() > blur
+    levels, rise, level = lax.cond(
+        anywhere(varies), lambda: select(varies, compare_gains(), all_level()), all_level
+    )
+    sure = jnp.where(level, earning.value - earning.error, -jnp.inf)
+    own = over_actions(choice, earning.value + earning.error)
+    by_bias = jnp.where(sure.max(1) > own + noise, best_action(sure), choice)
+    return levels, jnp.where(rise.max(1) > 0, best_action(rise), by_bias)
+
+
+def _merged(gain: Array, blur: Array) -> Array:
+    """Entries within `blur` of each other take the least of them, unless that moves one far."""
+    ranked, order = lax.sort_key_val(gain, jnp.arange(len(gain), dtype=jnp.int32))
+    opens = jnp.diff(ranked, prepend=jnp.array(-jnp.inf, gain.dtype)) > blur
+    least = lax.cummax(jnp.where(opens, ranked, -jnp.inf))
+    return gain.at[order].set(jnp.where(ranked - least <= 4 * blur, least, ranked))
+
+
+def _judged(
+    choices: Choices, choice: Array, actions: Array, report: _Report
+) -> tuple[Array, Array]:
+    """The error bound and the status."""
+    problem, gain = choices.problem, report.terms.values[0]
+    varies = report.levels.max() > report.levels.min()
+
+    def uneven_bound() -> Array:
+        undecided = report.owners == UNDECIDED
+        invert = Chain(problem.rows, actions, problem.terminal).inverse(report.owners)
+        delay = invert(undecided.astype(gain.dtype), relative_tolerance(gain.dtype)) * undecided
+        taken = as_probabilities(choice, report.earning.value) > 0
+        return bound.uneven_bound(choices, gain, report.levels, delay, taken, report.earning)
+
+    uneven = lax.cond(anywhere(varies), uneven_bound, lambda: jnp.full_like(gain[0], jnp.inf))
+    error_bound = jnp.minimum(report.even_bound, jnp.where(varies, uneven, jnp.inf))
+    largest = jnp.abs(gain).max()
+    # A gain near 0 is a difference of rewards and of biases, and is only as accurate as they are.
+    ended = jnp.where(problem.terminal, jnp.abs(report.terms.values[1]), 0).max()
+    scale = problem_scale(problem._replace(policy=actions), actions, jnp.maximum(largest, ended))
+    status = verdict(problem, error_bound, largest, scale, report.finished)
+    unproved = varies & (uneven == jnp.inf) & (status == Status.STALLED.value)
+    outcomes = {
+        Status.INVALID: ~choices.valid,
+        Status.DIVERGED: ~jnp.isfinite(report.terms.values[:2]).all(),
+        Status.MAX_STEPS: ~report.finished,
+        Status.STALLED: ~report.terms.settled,
+        Status.CONVERGED: unproved,
+    }
+    status = jnp.select(list(outcomes.values()), [code.value for code in outcomes], status)
+    return jnp.where(unproved, jnp.inf, error_bound), status.astype(jnp.int8)
