@@ -11,10 +11,14 @@ from jaxrl_tab.mdp.operators import (
 )
 from jaxrl_tab.mdp.planners import modified_policy_iteration, policy_iteration, value_iteration
 from jaxrl_tab.mdp.programs import constrained, linear_program
+from jaxrl_tab.mdp.shaping import affine_rewards, shape_rewards
+from jaxrl_tab.mdp.simulation import Episodes, simulate
 from jaxrl_tab.mdp.whittle import whittle_indices
 
 __all__ = [
     "AverageReward",
+    "Episodes",
+    "affine_rewards",
     "average_reward",
     "bellman",
     "bellman_continuation",
@@ -26,6 +30,8 @@ __all__ = [
     "occupancy",
     "policy_iteration",
     "q_values",
+    "shape_rewards",
+    "simulate",
     "stationary_distribution",
     "successor_features",
     "transition_matrix",
