@@ -51,7 +51,11 @@ def named_sharding(array: Any) -> NamedSharding | None:
 
 
 def find_layout(leaves: Sequence[Any], ranks: Sequence[int]) -> Layout | None:
-    """The split, if any, of arrays with so many axes in one problem. The largest ones decide it."""
+    """The split of arrays, some on a mesh, that have so many axes in one problem.
+
+    Each mesh axis does what it does in the largest array that it splits. A trace hides the work of
+    Auto axes, so there it is guessed. None means that the plain call will do.
+    """
     placed = [(x, n, s) for x, n in zip(leaves, ranks, strict=True) if (s := named_sharding(x))]
     placed.sort(key=lambda entry: -entry[0].size)
     context = jax.sharding.get_abstract_mesh()
@@ -63,11 +67,12 @@ def find_layout(leaves: Sequence[Any], ranks: Sequence[int]) -> Layout | None:
     states: Axes = ()
 
     def claim(name: str, candidates: Iterable[int]) -> None:
+        """Give a mesh axis the first of these batch axes that it divides."""
         for axis in candidates:
             if sizes[axis] and sizes[axis] % device_count(mesh, (*batch[axis], name)) == 0:
                 batch[axis] += (name,)
-                return free.remove(name)
-        return None
+                free.remove(name)
+                break
 
     for array, rank, sharding in placed:
         for axis, entry in enumerate(sharding.spec, start=rank - array.ndim):
@@ -83,9 +88,9 @@ def find_layout(leaves: Sequence[Any], ranks: Sequence[int]) -> Layout | None:
                 states += (name,)
             else:
                 claim(name, range(len(sizes)))
-    return (
-        Layout(mesh, tuple(batch), states) if states or any(batch) or mesh.explicit_axes else None
-    )
+    # Explicit axes may also split the axis of an enclosing `vmap`, which cannot be seen from here.
+    needed = states or any(batch) or mesh.explicit_axes
+    return Layout(mesh, tuple(batch), states) if needed else None
 
 
 def map_over_devices(
@@ -107,6 +112,8 @@ def map_over_devices(
     def result_spec(result: Array) -> PartitionSpec:
         own = result.shape[len(layout.batch) :]
         axis = state_axis(own)
+        if axis is not None and own[axis] % device_count(mesh, layout.states):
+            axis = None  # The arguments were split along time or actions.
         return jax.P(*layout.batch, *(layout.states if i == axis else () for i in range(len(own))))
 
     def typed(spec: PartitionSpec) -> NamedSharding:

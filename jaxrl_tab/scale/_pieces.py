@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.devices import named_sharding
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.scale._streams import peek, stacks
@@ -129,22 +130,30 @@ class Pieces:
     def _chunks(self, block: Model, start: int, count: int) -> Iterator[Chunk]:
         # The constructor sends NumPy arrays to the device, and leaves alone those that are there.
         cuts = self._cuts(block)
-        sent = dataclasses.replace(jax.tree.map(lambda cut, x: x[:1] if cut else x, cuts, block))
+        hollow = jax.tree.map(
+            lambda cut, x: jax.ShapeDtypeStruct(x.shape, x.dtype) if cut else x, cuts, block
+        )
+        sent = dataclasses.replace(hollow)
 
         def chunk(own: slice) -> Chunk:
             rows = slice(start + own.start, start + own.stop)
             parts = jax.tree.map(
-                lambda cut, x, shared: self._padded(x[own]) if cut else shared, cuts, block, sent
+                lambda cut, x, shared: self._padded(x, own) if cut else shared, cuts, block, sent
             )
-            arrays = [as_array("an array", self._padded(x[rows])) for x in self._arrays]
-            options = {name: _sent(name, self._padded(x[rows])) for name, x in self._split.items()}
+            arrays = [as_array("an array", self._padded(x, rows)) for x in self._arrays]
+            options = {name: _sent(name, self._padded(x, rows)) for name, x in self._split.items()}
             return Chunk(rows, dataclasses.replace(parts), arrays, self._shared | options)
 
         for first in range(0, count, self.size):
             yield chunk(slice(first, min(first + self.size, count)))
 
-    def _padded(self, rows: Any) -> Any:
+    def _padded(self, array: Any, part: slice) -> Any:
         """Repeats of the last problem are as valid as it is, and take no more steps."""
+        if (sharding := named_sharding(array)) and any(sharding.spec[:1]):
+            raise ValueError(
+                "the batch is split over devices; call tab.shard on each chunk instead"
+            )
+        rows = array[part]
         if len(rows) == self.size:
             return rows
         return rows[np.minimum(np.arange(self.size), len(rows) - 1)]

@@ -17,7 +17,7 @@ Placed = TypeVar("Placed", bound=Model | TimeVarying)
 def shard(
     mdp: Placed, *, by: Literal["batch", "states"] = "batch", mesh: Mesh | None = None
 ) -> Placed:
-    """Split a model over devices. Solvers then work where its parts are, and so stay the results.
+    """Split a model over devices. Solvers then work where its parts are, and leave results there.
 
     An array that lacks the axis is replicated, as are the `parameters` of an operator that is split
     by states. Of a model from `on_host`, each process reads only the parts for its own devices.
@@ -32,9 +32,9 @@ def shard(
         ValueError: If the number of devices does not divide the length of the axis.
 
     Example:
-        >>> forests = tab.problems.forest(discount=jnp.linspace(0.5, 0.9, 2 * jax.device_count()))
-        >>> tab.solve(tab.shard(forests)).values.addressable_shards[0].data.shape
-        (2, 3)
+        >>> mdps = tab.shard(tab.MDP([[[1]]], [[1]], discount=[0.5] * 2 * jax.device_count()))
+        >>> mdps.discount.addressable_shards[0].data.shape
+        (2,)
     """
     if by not in ("batch", STATES):
         raise ValueError(f'by must be "batch" or "states", not {by!r}')

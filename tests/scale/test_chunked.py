@@ -46,7 +46,7 @@ def test_a_memmap_is_read_a_chunk_at_a_time(tmp_path):
         return tab.solve(mdps)
 
     solution = tab.map_chunks(mdps, solve, **QUIET)
-    assert events == [(None, 1), (0, 4), "solve", (4, 8), "solve", (8, 10), "solve"]
+    assert events == [(0, 4), "solve", (4, 8), "solve", (8, 10), "solve"]
     assert_exact(solution, TABLES, REWARDS)
     assert isinstance(solution, tab.Solution)
     assert solution.names == mdps.names

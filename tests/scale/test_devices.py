@@ -59,10 +59,12 @@ def test_the_gradient_in_a_shared_table_is_summed_once(axis_type):
     gradient = jax.grad(lambda *x: solve(*x).start_value.sum(), (0, 1))
     compiled = jax.jit(gradient).lower(*placed).compile()
     assert collectives(compiled) == [Collective(tables[0].size, nested=False)]
-    with jax.set_mesh(mesh):
-        eager = gradient(*placed)
+    results = [compiled(*placed)]
+    if axis_type == AxisType.Explicit:  # Only then does JAX treat a gradient outside `jit` apart.
+        with jax.set_mesh(mesh):
+            results.append(gradient(*placed))
     in_table, in_rewards = zip(*(exact_gradients(tables[0], x) for x in rewards), strict=True)
-    for found in (compiled(*placed), eager):
+    for found in results:
         np.testing.assert_allclose(found[0], sum(in_table), **CLOSE)
         np.testing.assert_allclose(found[1], in_rewards, **CLOSE)
         assert part(found[1]) == (2, 5, 2)
@@ -77,6 +79,15 @@ def test_a_grid_on_two_mesh_axes_with_an_argument_from_the_host():
     expected = rewards + DISCOUNT * np.einsum("isat,jt->ijsa", tables, values)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
     assert part(found) == (2, 2, 5, 2)
+
+
+def test_a_split_along_time_needs_no_number_of_states():
+    tables, rewards = arrays(4)
+    plan = tab.solve(tab.TimeVarying(tab.shard(tab.MDP(tables, rewards, DISCOUNT))))
+    values = np.zeros(5)
+    for table, paid in zip(tables[::-1], rewards[::-1], strict=True):
+        values = (paid + DISCOUNT * table @ values).max(1)
+    np.testing.assert_allclose(plan.values[0], values, rtol=1e-5)
 
 
 def test_vmap_over_an_explicit_axis():
@@ -208,6 +219,11 @@ def test_shard_replicates_what_lacks_the_axis():
 def test_shard_says_why_it_cannot_split(by, message):
     with pytest.raises(ValueError, match=message):
         tab.shard(tab.MDP(*arrays(6), DISCOUNT), by=by)
+
+
+def test_a_split_batch_is_not_cut_into_chunks():
+    with pytest.raises(ValueError, match="shard on each chunk"):
+        tab.map_chunks(tab.shard(tab.MDP(*arrays(8), DISCOUNT)), progress=False)
 
 
 def test_chunks_are_split_over_devices_and_resume():

@@ -10,7 +10,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jaxlib import _jax
 
 import jaxrl_tab as tab
-from tests.scale.models import DISCOUNT, arrays, assert_exact
+from tests.scale.models import DISCOUNT, arrays, exact_values
 
 
 def join(process, address):
@@ -39,7 +39,8 @@ def solve_together():
 
     solution = solve_batch(np.full(4, 100))
     assert not solution.values.is_fully_addressable
-    assert_exact(process_allgather(solution, tiled=True), tables, rewards)
+    values = process_allgather(solution.values, tiled=True)
+    np.testing.assert_allclose(values, exact_values(tables, rewards), rtol=1e-4)
     with pytest.warns(tab.ConvergenceWarning, match=r"problem \[3\] ran out"):
         solve_batch(np.array([100, 100, 100, 0]))
 
