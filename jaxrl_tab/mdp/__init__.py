@@ -2,6 +2,7 @@
 
 from jaxrl_tab.mdp.average import AverageReward, average_reward, stationary_distribution
 from jaxrl_tab.mdp.chains import occupancy, successor_features, transition_matrix
+from jaxrl_tab.mdp.constraints import constrained
 from jaxrl_tab.mdp.operators import (
     bellman,
     bellman_continuation,
@@ -10,7 +11,7 @@ from jaxrl_tab.mdp.operators import (
     q_values,
 )
 from jaxrl_tab.mdp.planners import modified_policy_iteration, policy_iteration, value_iteration
-from jaxrl_tab.mdp.programs import constrained, linear_program
+from jaxrl_tab.mdp.programs import linear_program
 from jaxrl_tab.mdp.shaping import affine_rewards, shape_rewards
 from jaxrl_tab.mdp.simulation import Episodes, simulate
 from jaxrl_tab.mdp.whittle import whittle_indices

@@ -10,13 +10,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.elimination import Pivot, first_largest, inverse_factors
 from jaxrl_tab._core.precision import contract, roundoff
-from jaxrl_tab._core.simplex.tableau import Pivot, first_largest
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._dynamics import dense_transitions
 from jaxrl_tab.models.validation import Prepared
 
 PASSIVE, ACTIVE = 0, 1
+_LIBRARY_STATES = 256
+"""From this size, a blocked factorisation is faster than one pivot at a time."""
 _STALL_ERROR = 2e-3
 """The estimated relative error in an index above which the arm is `STALLED`."""
 
@@ -39,7 +41,11 @@ def opening_table(model: Prepared) -> Array:
     payoffs = jnp.stack([rewards, jnp.zeros_like(rewards).at[:, ACTIVE].set(1)], 2)
     acts = model.legal[:, ACTIVE, None] | ended
     system, payoff = (jnp.where(acts, x[:, ACTIVE], x[:, PASSIVE]) for x in (systems, payoffs))
-    table = -jnp.linalg.solve(system.T, systems[:, PASSIVE].T).T
+    if len(system) < _LIBRARY_STATES:
+        lower, upper = inverse_factors(system)
+        table = -contract("ij,jk,kl->il", systems[:, PASSIVE], upper, lower)
+    else:
+        table = -jnp.linalg.solve(system.T, systems[:, PASSIVE].T).T
     return jnp.concatenate([table, payoffs[:, PASSIVE] + contract("st,tk->sk", table, payoff)], 1)
 
 
@@ -97,7 +103,9 @@ def sweep(model: Prepared) -> Switches:
     most_steps = 8 * len(table) + 8
 
     def gains_in(table: Array, growth: Array) -> _Gains:
-        return _Gains(table[:, -2], table[:, -1], 4 * unit * growth, reward_size)
+        # The barrier lets the pivot overwrite the table.
+        reward, work = lax.optimization_barrier((table[:, -2], table[:, -1]))
+        return _Gains(reward, work, 4 * unit * growth, reward_size)
 
     def switch_one(last: _Sweep) -> _Sweep:
         gains, resting = gains_in(last.table, last.growth), choice & ~last.active

@@ -1,17 +1,14 @@
-"""Solve an MDP as a linear program, with or without limits on expected costs."""
+"""Solve an MDP as a linear program."""
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.driver import closure
-from jaxrl_tab._core.precision import contract, finite, relative_tolerance, roundoff
-from jaxrl_tab._core.pytree import STATIC, pytree
-from jaxrl_tab._core.simplex import find_vertex, follow_vertex, has_point
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.precision import finite
+from jaxrl_tab._core.pytree import pytree
+from jaxrl_tab._core.simplex import find_vertex, has_point
 from jaxrl_tab.mdp._dynamics import continuation
 from jaxrl_tab.mdp._fixed_point import certified_values
 from jaxrl_tab.mdp._flows import Flows, require_small
@@ -20,8 +17,7 @@ from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.mdp.chains import _occupancy
 from jaxrl_tab.mdp.solution import Path, Solution
 from jaxrl_tab.models.base import Model
-from jaxrl_tab.models.names import Names
-from jaxrl_tab.models.validation import Fault, Prepared, none_broken
+from jaxrl_tab.models.validation import Prepared
 
 
 @pytree
@@ -35,37 +31,6 @@ class ProgramSolution(Solution):
     """
 
     occupancy: Array
-
-
-@pytree
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ConstrainedSolution:
-    """The best policy within the limits. Its numbers are NaN if there is none.
-
-    Attributes:
-        policy: `[..., S, A]` probabilities, which mix actions in at most C states.
-        occupancy: `[..., S, A]` its discounted visits from the initial distribution.
-        start_value: `[...]` its expected discounted return.
-        costs: `[..., C]` its expected discounted costs.
-        multipliers: `[..., C]` the derivative of `start_value` in each limit.
-        steps: `[...]` the number of pivots.
-        status: `[...]` codes from `Status`.
-        names: The model's names.
-    """
-
-    policy: Array
-    occupancy: Array
-    start_value: Array
-    costs: Array
-    multipliers: Array
-    steps: Array
-    status: Array
-    names: Names | None = dataclasses.field(default=None, metadata=STATIC)
-
-    @property
-    def converged(self) -> Array:
-        """`[...]` whether each status is `CONVERGED`."""
-        return self.status == Status.CONVERGED.value
 
 
 def linear_program(
@@ -95,32 +60,6 @@ def linear_program(
     return run(algorithm, mdp, init=(init, "S"), tol=(tol, ""), max_steps=(max_steps, ""))
 
 
-def constrained(mdp: Model, costs: ArrayLike, limits: ArrayLike) -> ConstrainedSolution:
-    """Maximise the start value while each expected discounted cost stays within its limit.
-
-    That is, maximise Σ x·R over flows x(s,a) ≥ 0 with Σₐ x(s′,a) = initial(s′) + γ·Σ x·P(s′|·) and
-    Σ x·costs ≤ limits, and act with π(a|s) ∝ x(s,a) (Altman, 1999). At discount 1, only policies
-    that end count. `CONVERGED` and `INFEASIBLE` are each checked against a dual solution.
-
-    Args:
-        mdp: One model or a batch, no larger than `linear_program` takes.
-        costs: `[..., S, A, C]`, ignored for illegal actions and in terminal states.
-        limits: `[..., C]`, of which any may be +inf.
-
-    Returns:
-        A `ConstrainedSolution`, differentiable in the costs, the limits and the model.
-
-    Example:
-        >>> forest = tab.problems.forest(discount=0.9)
-        >>> waiting = jnp.zeros((3, 2, 1)).at[:, 0].set(1)  # Each year without a cut costs 1.
-        >>> best = tab.mdp.constrained(forest, waiting, [8.0])
-        >>> print(f"{best.start_value:.2f} {best.costs[0]:.2f}")
-        24.49 8.00
-    """
-    algorithm = Algorithm(_constrained, (Plan.of(require_small(mdp), "exact").total,))
-    return run(algorithm, mdp, costs=(costs, "SAC"), limits=(limits, "C"))
-
-
 def _linear_program(
     model: Prepared,
     plan: Plan,
@@ -145,85 +84,3 @@ def _linear_program(
     )
     occupancy, _ = _occupancy(model._replace(policy=jnp.maximum(solution.policy, 0)))
     return ProgramSolution(**vars(solution), occupancy=occupancy), status
-
-
-def _cost_rules(model: Prepared, costs: Array, limits: Array) -> list[Fault]:
-    worst = jnp.where(jnp.isfinite(costs), 0, costs).sum(2)
-    return [
-        Fault(model.live & (worst != 0), "a cost of {place} is {value}", worst),
-        Fault(~(limits.min() > -jnp.inf), "a limit is {value}", limits.min()),
-    ]
-
-
-def _constrained(
-    model: Prepared, may_last: bool, costs: Array, limits: Array
-) -> tuple[ConstrainedSolution, Array]:
-    model = model.only_if(none_broken(_cost_rules(model, costs, limits)))
-    costs = jnp.where(model.live[..., None], costs, 0)
-    # Without a discount, flow could circle in states that nothing leads to.
-    usable = model.legal & _reached(model, model.legal)[:, None] if may_last else model.legal
-    vertex = find_vertex(
-        Flows.program, Flows(model, model.initial, usable, model.rewards, costs, limits)
-    )
-    states, shape = len(model.initial), model.rewards.shape
-
-    def slacks(flows: Array) -> Array:
-        flows = flows.reshape(shape)
-        surplus = model.initial + _arrivals(model, flows) - flows.sum(1)
-        return jnp.concatenate([surplus, finite(limits) - contract("sa,sac->c", flows, costs)])
-
-    def prices(dual: Array) -> Array:
-        values, charges = dual[:states], contract("sac,c->sa", costs, dual[states:])
-        return (values[:, None] - model.rewards + charges - continuation(model, values)).ravel()
-
-    primal, dual = follow_vertex(vertex, slacks=slacks, prices=prices)
-    flows = primal.reshape(shape)
-    unbounded = vertex.status == Status.UNBOUNDED.value
-    if may_last:
-        unbounded |= has_point(vertex.status) & _circles(model, flows)
-    # Under a discount, only rounding can make the flows seem endless.
-    endless = jnp.where(model.discounts.max() < 1, Status.STALLED.value, Status.UNBOUNDED.value)
-    status = jnp.where(unbounded, endless, vertex.status)
-    status = jnp.where(model.valid, status, Status.INVALID.value)
-    numbers = {
-        "policy": _policy(model, flows, prices(dual).reshape(shape)),
-        "occupancy": jnp.where(model.live, flows, 0),
-        "start_value": (flows * model.rewards).sum(),
-        "costs": contract("sa,sac->c", flows, costs),
-        "multipliers": dual[states:],
-    }
-    numbers = {name: blanked(has_point(status), x) for name, x in numbers.items()}
-    return ConstrainedSolution(**numbers, steps=vertex.steps, status=status, names=None), status
-
-
-def _arrivals(model: Prepared, flows: Array) -> Array:
-    """The discounted flow into each state: the transpose of `continuation`."""
-    _, transposed = jax.vjp(lambda x: continuation(model, x), jnp.zeros_like(flows[:, 0]))
-    return transposed(flows)[0]
-
-
-def _reached(model: Prepared, taken: Array) -> Array:
-    """The states that the `[S, A]` actions can lead to from the initial distribution."""
-    model = jax.lax.stop_gradient(model)
-
-    def extend(found: Array) -> Array:
-        return found | (_arrivals(model, (taken & found[:, None]).astype(model.rewards.dtype)) > 0)
-
-    return closure(extend, model.initial > 0)
-
-
-def _circles(model: Prepared, flows: Array) -> Array:
-    """Whether some flow circles where the rest never goes, which no policy can reproduce."""
-    reached = _reached(model, flows > roundoff(flows.dtype) * flows.max())
-    return (
-        jnp.where(reached[:, None], 0, flows).max() > relative_tolerance(flows.dtype) * flows.max()
-    )
-
-
-def _policy(model: Prepared, flows: Array, prices: Array) -> Array:
-    """In proportion to the flows, and where there are none, greedy for the Lagrangian."""
-    visits = flows.sum(1, keepdims=True)
-    visited = visits > roundoff(flows.dtype) * visits.max()
-    cheapest = jnp.where(model.legal, prices, jnp.inf).argmin(1)
-    greedy = jax.nn.one_hot(cheapest, flows.shape[1], dtype=flows.dtype)
-    return jnp.where(visited, flows / jnp.where(visited, visits, 1), greedy)

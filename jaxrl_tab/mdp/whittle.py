@@ -6,8 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxrl_tab._core.elimination import inverse_factors
 from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import contract
@@ -75,7 +76,7 @@ def _whittle_indices(model: Prepared) -> tuple[WhittleIndices, Array]:
     penalties, _, indexable, status = _switches(model)
     status = jnp.where(model.valid, status, Status.INVALID.value)
     indexable &= status < Status.DIVERGED.value
-    forced = jnp.where(model.legal[:, ACTIVE], jnp.inf, -jnp.inf)
+    forced = jnp.where(model.legal[:, ACTIVE], jnp.full_like(penalties, jnp.inf), -jnp.inf)
     indices = jnp.where(model.terminal, 0, jnp.where(has_choice(model), penalties, forced))
     indices = jnp.where(indexable, indices, jnp.nan)
     return WhittleIndices(indices=indices, indexable=indexable, status=status), status
@@ -106,35 +107,6 @@ def _in_order(model: Prepared, order: Array) -> Array:
     tableau for each step.
     """
     table = opening_table(model)[order]
-    reward, work = _solve_lower(_factor(table[:, order]), table[:, -2:]).T
+    lower, _ = inverse_factors(table[:, order])
+    reward, work = contract("st,tk->ks", lower, table[:, -2:])
     return (reward / jnp.where(work == 0, 1, work))[jnp.argsort(order)]
-
-
-def _solve_lower(factors: Array, right_side: Array) -> Array:
-    return lax.linalg.triangular_solve(
-        factors, right_side, left_side=True, lower=True, unit_diagonal=True
-    )
-
-
-@jax.custom_jvp
-def _factor(matrix: Array) -> Array:
-    """LU without row exchanges, with L below the diagonal."""
-    places = jnp.arange(len(matrix))
-
-    def eliminate(k: Array, factors: Array) -> Array:
-        below, row = places > k, factors[k]
-        multiples = jnp.where(below, factors[:, k] / row[k], 0)[:, None]
-        factors -= multiples * jnp.where(below, row, 0)[None]
-        return jnp.where(below[:, None] & (places == k)[None], multiples, factors)
-
-    return lax.fori_loop(0, len(matrix) - 1, eliminate, matrix)
-
-
-@_factor.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """L⁻¹·dA·U⁻¹ = L⁻¹·dL + dU·U⁻¹, whose two terms lie on opposite sides of the diagonal."""
-    factors = _factor(*primals)
-    both = lax.linalg.triangular_solve(factors, _solve_lower(factors, *tangents))
-    below, above = jnp.tril(both, -1), jnp.triu(both)
-    d_lower = below + contract("ij,jk->ik", jnp.tril(factors, -1), below)
-    return factors, d_lower + contract("ij,jk->ik", above, jnp.triu(factors))

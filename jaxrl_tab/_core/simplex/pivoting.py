@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.elimination import Pivot, first_largest, one_hot
 from jaxrl_tab._core.precision import contract, roundoff
 from jaxrl_tab._core.simplex.program import Constraints
-from jaxrl_tab._core.simplex.tableau import Pivot, Tableau, first_largest
+from jaxrl_tab._core.simplex.tableau import Tableau
 
 PATIENCE = 2
 """Steps of length 0 in a row, for each row and column, before Bland's rule takes over."""
@@ -102,7 +103,7 @@ def _entering(
     directions = jnp.where(allowed, directions, 0)
     scores = jnp.where(cautious, -labels, jnp.abs(prices.value) / lengths)
     column = first_largest(jnp.where(directions != 0, scores, -jnp.inf))
-    return column, jnp.where(jnp.arange(len(labels)) == column, directions, 0)
+    return column, jnp.where(one_hot(column, labels), directions, 0)
 
 
 def _leaving(

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import finite, roundoff
 from jaxrl_tab._core.simplex.certificate import certify
 from jaxrl_tab._core.simplex.pivoting import Noisy, Walk, walk
 from jaxrl_tab._core.simplex.program import Program, Scaled, scale
-from jaxrl_tab._core.simplex.tableau import Tableau, install, pivot_tolerance
+from jaxrl_tab._core.simplex.tableau import Tableau, build, pivot_tolerance
 from jaxrl_tab._core.status import Status
 
 _RETRIES = 10
@@ -107,9 +108,13 @@ def _rounds(scaled: Scaled, hint: Array | None, max_steps: Array) -> _Round:
         basis = last.tableau.basis()
         if hint is not None:
             basis = jnp.where(opening, hint, basis)
-        rebuild = last.worn & ~last.done
-        tableau = jax.tree.map(lambda x, y: jnp.where(rebuild, x, y), slacks, last.tableau)
-        tableau = install(tableau, basis)
+        rebuild = (last.worn | opening) & ~last.done
+
+        def rebuilt() -> Tableau:
+            fresh = build(slacks.table, basis & rebuild)
+            return jax.tree.map(lambda x, y: jnp.where(rebuild, x, y), fresh, last.tableau)
+
+        tableau = lax.cond(anywhere(rebuild), rebuilt, lambda: last.tableau)
 
         # Each retry overlooks more as noise. The certificate does not.
         leniency = 2.0 ** jnp.maximum(last.retries - 1, 0).astype(dtype)
@@ -118,8 +123,10 @@ def _rounds(scaled: Scaled, hint: Array | None, max_steps: Array) -> _Round:
         budget = jnp.where(opening | last.done, 0, jnp.minimum(stride, max_steps - last.steps))
         start = Walk(tableau, values, prices, last.steps, last.idle)
         # As a last resort, small entries are taken to be real.
-        tolerance = pivot_tolerance(tableau.table) / jnp.where(last.retries < 3, 1, 32)
-        end, ending = walk(scaled.primal, start, last.steps + budget, tolerance.astype(dtype))
+        tolerance = pivot_tolerance(tableau.table) / jnp.where(last.retries < 3, 1, 32).astype(
+            dtype
+        )
+        end, ending = walk(scaled.primal, start, last.steps + budget, tolerance)
 
         primal, dual, status = certify(scaled, end.tableau, ending)
         moved, stuck = end.steps > last.steps, ending.stuck & ~opening

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.elimination import Pivot, first_largest, one_hot
+from jaxrl_tab._core.precision import contract
 
 
 class Tableau(NamedTuple):
@@ -37,7 +39,7 @@ class Tableau(NamedTuple):
     def basis(self) -> Array:
         return self.by_label(jnp.ones_like(self.basic, bool), jnp.zeros_like(self.nonbasic, bool))
 
-    def exchange(self, pivot: "Pivot") -> "Tableau":
+    def exchange(self, pivot: Pivot) -> "Tableau":
         leaving, entering = self.basic[pivot.row], self.nonbasic[pivot.column]
         return Tableau(
             pivot.apply(self.table),
@@ -46,65 +48,38 @@ class Tableau(NamedTuple):
         )
 
 
-class Pivot(NamedTuple):
-    """One Gauss-Jordan exchange."""
-
-    row: Array
-    column: Array
-    """Both are -1 if nothing is to change."""
-    multiples: Array
-    """The pivot's column."""
-    new_row: Array
-
-    @staticmethod
-    def at(table: Array, row: Array, column: Array, wanted: Array) -> "Pivot":
-        entries = table[row]
-        new_row = jnp.where(_one_hot(column, entries), 1, entries) / entries[column]
-        return Pivot(
-            jnp.where(wanted, row, -1),
-            jnp.where(wanted, column, -1),
-            jnp.where(wanted, table[:, column], 0),
-            jnp.where(wanted, new_row, 0),
-        )
-
-    @property
-    def in_row(self) -> Array:
-        return _one_hot(self.row, self.multiples)
-
-    @property
-    def in_column(self) -> Array:
-        return _one_hot(self.column, self.new_row)
-
-    def apply(self, table: Array) -> Array:
-        others = jnp.where(self.in_column[None], 0, table)
-        others -= self.multiples[:, None] * self.new_row[None]
-        return jnp.where(self.in_row[:, None], self.new_row[None], others)
-
-
-def _one_hot(index: Array, like: Array) -> Array:
-    return jnp.arange(len(like), dtype=jnp.int32) == index
-
-
-def first_largest(scores: Array) -> Array:
-    return lax.argmax(scores, 0, jnp.int32)
-
-
 def pivot_tolerance(table: Array) -> float:
     """Entries below this fraction of their column may be rounding noise, and make bad pivots."""
     return 1e-11 if table.dtype == jnp.float64 else 1e-5
 
 
-def install(tableau: Tableau, basis: Array) -> Tableau:
-    """Bring in the variables of `basis`, with partial pivoting. Dependent ones are left out."""
+def build(matrix: Array, basis: Array) -> Tableau:
+    """The tableau of an `[N + M]` basis. Slacks stand in for dependent or missing variables."""
+    slacks, (rows, columns) = Tableau.of_slacks(matrix), matrix.shape
+    if columns < 2 * rows:
+        return _bring_in(slacks, basis)
+    # A wide matrix is faster to pivot on in its basic columns alone, and then to multiply.
+    chosen = jnp.argsort(~basis[:columns])[:rows].astype(jnp.int32)
+    square = _bring_in(Tableau(matrix[:, chosen], slacks.basic, chosen), basis)
+    left, stayed = (
+        matrix.at[labels - columns].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        for labels in (square.nonbasic, square.basic)
+    )
+    table = (stayed + contract("mk,kn->mn", square.table, left)).at[:, chosen].set(square.table)
+    return Tableau(table, square.basic, slacks.nonbasic.at[chosen].set(square.nonbasic))
 
-    def bring_in(carry: tuple[Tableau, Array]) -> tuple[Tableau, Array]:
+
+def _bring_in(tableau: Tableau, basis: Array) -> Tableau:
+    """Gauss-Jordan elimination with partial pivoting."""
+
+    def one_column(carry: tuple[Tableau, Array]) -> tuple[Tableau, Array]:
         tableau, waiting = carry
         column = first_largest(waiting.astype(jnp.int8))
         sizes = jnp.abs(tableau.table[:, column])
         row = first_largest(jnp.where(basis[tableau.basic], 0, sizes))
         sound = ~basis[tableau.basic[row]] & (sizes[row] > pivot_tolerance(sizes) * sizes.max())
         pivot = Pivot.at(tableau.table, row, column, sound & waiting[column])
-        return tableau.exchange(pivot), waiting & ~_one_hot(column, waiting)
+        return tableau.exchange(pivot), waiting & ~one_hot(column, waiting)
 
     start = (tableau, basis[tableau.nonbasic])
-    return lax.while_loop(lambda x: anywhere(x[1].any()), bring_in, start)[0]
+    return lax.while_loop(lambda x: anywhere(x[1].any()), one_column, start)[0]
