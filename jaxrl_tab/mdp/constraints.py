@@ -99,16 +99,12 @@ def _constrained(
     )
     states, shape, onward = len(model.initial), model.rewards.shape, _onward(model)
 
-    def slacks(flows: Array) -> Array:
-        flows = flows.reshape(shape)
-        surplus = model.initial + _arrivals(onward, flows) - flows.sum(1)
-        return jnp.concatenate([surplus, finite(limits) - contract("sa,sac->c", flows, costs)])
+    def charge(dual: Array) -> Array:
+        values, penalties = dual[:states], contract("sac,c->sa", costs, dual[states:])
+        return (values[:, None] - onward(values) + penalties).ravel()
 
-    def prices(dual: Array) -> Array:
-        values, charges = dual[:states], contract("sac,c->sa", costs, dual[states:])
-        return (values[:, None] - model.rewards + charges - onward(values)).ravel()
-
-    primal, dual = follow_vertex(vertex, slacks=slacks, prices=prices)
+    right_side = jnp.concatenate([model.initial, finite(limits)])
+    primal, dual = follow_vertex(vertex, model.rewards.ravel(), right_side, charge)
     flows = primal.reshape(shape)
     unbounded = vertex.status == Status.UNBOUNDED.value
     if may_last:
@@ -118,7 +114,7 @@ def _constrained(
     status = jnp.where(unbounded, endless, vertex.status)
     status = jnp.where(model.valid, status, Status.INVALID.value)
     numbers = {
-        "policy": _policy(model, flows, prices(dual).reshape(shape)),
+        "policy": _policy(model, flows, charge(dual).reshape(shape) - model.rewards),
         "occupancy": jnp.where(model.live, flows, 0),
         "start_value": (flows * model.rewards).sum(),
         "costs": contract("sa,sac->c", flows, costs),
@@ -135,17 +131,13 @@ def _onward(model: Prepared) -> Callable[[Array], Array]:
     return lambda values: weights * rows.expect(values)
 
 
-def _arrivals(onward: Callable[[Array], Array], flows: Array) -> Array:
-    """The discounted flow into each state."""
-    return jax.linear_transpose(onward, flows[:, 0])(flows)[0]
-
-
 def _reached(model: Prepared, taken: Array) -> Array:
     """The states that the `[S, A]` actions can lead to from the initial distribution."""
     onward = _onward(jax.lax.stop_gradient(model))
 
     def extend(found: Array) -> Array:
-        return found | (_arrivals(onward, (taken & found[:, None]).astype(model.rewards.dtype)) > 0)
+        flows = (taken & found[:, None]).astype(model.rewards.dtype)
+        return found | (jax.linear_transpose(onward, flows[:, 0])(flows)[0] > 0)
 
     return closure(extend, model.initial > 0)
 

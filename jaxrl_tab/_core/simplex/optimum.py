@@ -47,11 +47,7 @@ def maximise(program: Program, max_steps: Array | None = None) -> Optimum:
     program = Program._make([*(x.astype(dtype) for x in program[:3]), *program[3:]])
     vertex = find_vertex(_as_given, program, max_steps)
     gains, matrix, limits, *_ = program.cleaned()[0]
-    primal, dual = follow_vertex(
-        vertex,
-        slacks=lambda x: limits - contract("mn,n->m", matrix, x),
-        prices=lambda y: contract("mn,m->n", matrix, y) - gains,
-    )
+    primal, dual = follow_vertex(vertex, gains, limits, lambda y: contract("mn,m->n", matrix, y))
     numbers = (primal, dual, (gains * primal).sum())
     primal, dual, objective = (jnp.where(has_point(vertex.status), x, jnp.nan) for x in numbers)
     return Optimum(primal, dual, objective, vertex.basis, vertex.steps, vertex.status)
@@ -66,34 +62,45 @@ def has_point(status: Array) -> Array:
     return status <= Status.STALLED.value
 
 
-def follow_vertex(vertex: Vertex, *, slacks: LinearMap, prices: LinearMap) -> tuple[Array, Array]:
+def follow_vertex(
+    vertex: Vertex, gains: Array, limits: Array, charge: LinearMap
+) -> tuple[Array, Array]:
     """The vertex's primal and dual solutions, as differentiable functions of the program.
 
-    `slacks(x)` is limits - matrix·x and `prices(y)` is matrixᵀ·y - gains. Both must be finite, and
-    neither needs to build the matrix. The slacks of tight rows and the prices of basic variables
-    stay at 0 as the program moves.
+    `charge(y)` is matrixᵀ·y, which need not build the matrix. All the numbers must be finite. As
+    they move, tight rows stay tight, and each basic variable's gain stays equal to its charge.
     """
-    count = len(vertex.primal)
-    basic, tight = vertex.basis[:count], ~vertex.basis[count:]
+    basic, tight = vertex.basis[: len(gains)], ~vertex.basis[len(gains) :]
 
-    def primal_error(x: Array) -> Array:
-        change = contract("km,m->k", vertex.inverse, slacks(jnp.where(basic, x, 0)))
-        return jnp.where(basic, 0, x).at[vertex.labels].add(-change, mode="drop")
+    def primal_of(limits: Array) -> Array:
+        entries = contract("km,m->k", vertex.inverse, limits)
+        return jnp.zeros_like(vertex.primal).at[vertex.labels].add(entries, mode="drop")
 
-    def dual_error(y: Array) -> Array:
-        own = prices(jnp.where(tight, y, 0)).at[vertex.labels].get(mode="fill", fill_value=0)
-        return jnp.where(tight, 0, y) + contract("km,k->m", vertex.inverse, own)
+    def dual_of(gains: Array) -> Array:
+        entries = gains.at[vertex.labels].get(mode="fill", fill_value=0)
+        return contract("km,k->m", vertex.inverse, entries)
 
-    return _root(primal_error, vertex.primal), _root(dual_error, vertex.dual)
+    def primal_system(x: Array) -> Array:
+        (used,) = jax.linear_transpose(charge, vertex.dual)(jnp.where(basic, x, 0))
+        return jnp.where(basic, 0, x) + primal_of(used)
+
+    def dual_system(y: Array) -> Array:
+        return jnp.where(tight, 0, y) + dual_of(charge(jnp.where(tight, y, 0)))
+
+    # The stored inverse is constant, and makes each system the identity up to rounding.
+    primal = lax.custom_linear_solve(primal_system, primal_of(limits), _refine, _refine)
+    dual = lax.custom_linear_solve(dual_system, dual_of(gains), _refine, _refine)
+    return _with_derivative(vertex.primal, primal), _with_derivative(vertex.dual, dual)
 
 
-def _root(error: LinearMap, known: Array) -> Array:
-    """The `known` root of an affine function whose Jacobian is the identity, up to rounding."""
+def _refine(system: LinearMap, target: Array) -> Array:
+    return lax.fori_loop(0, 2, lambda _, x: x + (target - system(x)), target)
 
-    def refine(apply: LinearMap, target: Array) -> Array:
-        return lax.fori_loop(0, 2, lambda _, x: x + (target - apply(x)), target)
 
-    def solve(apply: LinearMap, target: Array) -> Array:
-        return lax.custom_linear_solve(apply, target, refine, refine)
+@jax.custom_jvp
+def _with_derivative(checked: Array, recomputed: Array) -> Array:
+    """The numbers that passed the check. Unless it is differentiated, the other is never run."""
+    return checked
 
-    return lax.custom_root(error, known, lambda _, root: root, solve)
+
+_with_derivative.defjvp(lambda primals, tangents: (_with_derivative(*primals), tangents[1]))
