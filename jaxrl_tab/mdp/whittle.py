@@ -53,8 +53,8 @@ def whittle_indices(mdp: Model) -> WhittleIndices:
 
     Example:
         >>> wear = [[[0.5, 0.5], [1.0, 0.0]], [[0.0, 1.0], [1.0, 0.0]]]  # Acting repairs.
-        >>> machine = tab.MDP(wear, [[1.0, 1.0], [0.0, 0.0]], 0.9)
-        >>> print(tab.mdp.whittle_indices(machine).indices.round(2))
+        >>> earnings = [[[rate, rate], [0.0, 0.0]] for rate in (1.0, 2.0, 3.0)]  # Three machines.
+        >>> print(tab.mdp.whittle_indices(tab.MDP(wear, earnings, 0.9)).indices[0].round(2))
         [0.45 1.64]
     """
     if require_small(mdp).num_actions != 2:
