@@ -1,4 +1,8 @@
-"""One episode of one model."""
+"""One episode of one model, whose arrays start with an axis for time.
+
+Only the walk from state to state is sequential. It goes a block of steps at a time, and on past a
+terminal state. Random numbers, rewards and the end of the episode are worked out for whole blocks.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,41 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.resolvent import look_up
-from jaxrl_tab.models.sampling import Actor, Lottery, Sampler
+from jaxrl_tab._core.precision import contract
+from jaxrl_tab.models.sampling import Actor, Flat, Lottery, Sampler
 from jaxrl_tab.models.validation import Prepared
 
-_BLOCK = 64
-"""The steps whose random numbers are drawn at once."""
-
-
-class Stage(NamedTuple):
-    """All that one step reads."""
-
-    actor: Actor
-    sampler: Sampler
-    discount: Array
-    continuation: Array | None
-    terminal: Array
-    terminal_values: Array | None
-
-    @classmethod
-    def over_time(cls, stages: Prepared, rewards: Array, paid: Array | None) -> "Stage":
-        """Each leaf starts with an axis for time, of length 1 if it does not vary."""
-        assert stages.policy is not None
-        rewards = rewards if rewards.ndim == 3 else rewards[None]
-        paid = paid if paid is None or paid.ndim == 4 else paid[None]
-        return cls(
-            Actor.of(stages.policy),
-            Sampler.of(stages.rows, rewards, paid),
-            stages.discount,
-            stages.continuation,
-            stages.terminal,
-            stages.terminal_values,
-        )
-
-    def at(self, time: Array | int) -> "Stage":
-        return jax.tree.map(lambda x: x[0] if len(x) == 1 else x[time], self)
+_LONGEST_BLOCK = 128
 
 
 class _Progress(NamedTuple):
@@ -52,40 +26,48 @@ class _Progress(NamedTuple):
 
 
 def roll_out(
-    key: Array, stages: Stage, initial: Array, start: Array | None, steps: int, record: bool
-) -> tuple[Array, Array, dict[str, Array]]:
+    key: Array, stages: Prepared, sampler: Sampler, start: Array | None, steps: int, record: bool
+) -> tuple[Array, Array, dict[str, Any]]:
     """The return, the length and, if it is to `record` them, the states, actions and rewards."""
-    dtype, (for_start, for_steps) = initial.dtype, jax.random.split(key)
+    assert stages.policy is not None
+    actor, dtype = Actor.of(stages.policy), stages.rewards.dtype
+    for_start, for_steps = jax.random.split(key)
     if start is None:
-        start = Lottery.of(initial).draw(jax.random.uniform(for_start, (), dtype))
+        start = Lottery.of(stages.initial[0]).draw(jax.random.uniform(for_start, (), dtype))
+    # The blocks have room for one more step, at whose state the episode is sure to be over.
+    blocks = steps // _LONGEST_BLOCK + 1
+    offsets = jnp.arange(steps // blocks + 1, dtype=jnp.int32)
 
-    def step(now: _Progress, given: tuple[Array, Array]) -> tuple[_Progress, Any]:
+    def step(state: Array, given: tuple[Array, Array]) -> tuple[Array, Any]:
         time, uniforms = given
-        stage = stages.at(time)
-        running = (now.length == time) & (time < steps) & ~look_up(stage.terminal, now.state)
-        action = stage.actor.act(uniforms[-1], now.state)
-        state, reward = stage.sampler.step(uniforms[0], now.state, action)
-        discount = stage.discount
-        if stage.continuation is not None:
-            discount *= look_up(stage.continuation, (now.state, action))
-        reward = jnp.where(running, reward, 0)
+        action = actor.act(uniforms[-1], time, state)
+        following, outcome = sampler.move(uniforms[0], time, state, action)
+        return following, (state, action, outcome)
+
+    def block(now: _Progress, first: Array) -> tuple[_Progress, Any]:
+        times = jnp.minimum(first + offsets, max(steps - 1, 0))
+        count = len(offsets) * (1 + actor.is_random)
+        uniforms = jax.random.uniform(jax.random.fold_in(for_steps, first), (count,), dtype)
+        given = (times, uniforms.reshape(len(offsets), -1))
+        onward, (states, actions, outcomes) = lax.scan(step, now.state, given)
+
+        over = Flat.of(stages.terminal)[times, states] | (first + offsets >= steps)
+        taken = jnp.where(now.length < first, 0, jnp.where(over, offsets, len(offsets)).min())
+        active, state = offsets < taken, jnp.where(taken < len(offsets), states[taken], onward)
+        rewards = jnp.where(active, sampler.reward(outcomes, times, states, actions), 0)
+        discounts = Flat.of(stages.discount)[(times,)]
+        if stages.continuation is not None:
+            discounts *= jnp.where(active, Flat.of(stages.continuation)[times, states, actions], 0)
+        weights = jnp.concatenate([jnp.ones(1, dtype), jnp.cumprod(discounts)])
+        earned = contract("t,t->", weights[:-1], rewards)
         after = _Progress(
-            jnp.where(running, state, now.state),
-            now.length + running.astype(jnp.int32),
-            now.weight * jnp.where(running, discount, 1),
-            now.total + now.weight * reward,
+            state, now.length + taken, now.weight * weights[taken], now.total + now.weight * earned
         )
-        return after, (now.state, jnp.where(running, action, -1), reward) if record else None
+        path = (jnp.where(active, states, state), jnp.where(active, actions, -1), rewards)
+        return after, path if record else None
 
-    length = min(_BLOCK, steps + 1)
-
-    def block(now: _Progress, index: Array) -> tuple[_Progress, Any]:
-        shape = (length, 1 + stages.actor.is_random)
-        uniforms = jax.random.uniform(jax.random.fold_in(for_steps, index), shape, dtype)
-        return lax.scan(step, now, (index * length + jnp.arange(length, dtype=jnp.int32), uniforms))
-
-    first = _Progress(start, jnp.int32(0), jnp.ones((), dtype), jnp.zeros((), dtype))
-    last, path = lax.scan(block, first, jnp.arange(steps // length + 1, dtype=jnp.int32))
+    fresh = _Progress(start, jnp.int32(0), jnp.ones((), dtype), jnp.zeros((), dtype))
+    last, path = lax.scan(block, fresh, len(offsets) * jnp.arange(blocks, dtype=jnp.int32))
     returns = last.total
     if (worth := stages.terminal_values) is not None:
         returns += last.weight * worth[jnp.minimum(last.length, len(worth) - 1), last.state]

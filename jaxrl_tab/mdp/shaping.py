@@ -28,6 +28,9 @@ def shape_rewards(mdp: AnyModel, potential: ArrayLike) -> AnyModel:
     over a finite horizon too, since Φ is also taken from the values that are paid there. γ includes
     the `continuation`, and is the model's present one: shape again after changing the discount.
 
+    At discount 1 with no horizon, it holds only for policies that end. One that can wait for ever
+    at no cost is worth 0 before and after, and so becomes the best wherever Φ is above V.
+
     Args:
         mdp: One model or a batch.
         potential: `[..., S]` Φ, such as a guess at the values. Terminal entries are ignored.

@@ -21,10 +21,10 @@ from jaxrl_tab.mdp._frontend import (
     run,
     timed_policy_argument,
 )
-from jaxrl_tab.mdp._rollout import Stage, roll_out
+from jaxrl_tab.mdp._rollout import roll_out
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.names import Names
-from jaxrl_tab.models.sampling import as_keys
+from jaxrl_tab.models.sampling import Sampler, as_keys
 from jaxrl_tab.models.time_varying import TimeVarying, checked_horizon
 from jaxrl_tab.models.validation import Prepared
 
@@ -145,7 +145,8 @@ def _words(keys: Array, start: Array | None) -> Array:
 
 def _with_time(model: Model, field: str, time: str, varying: bool) -> tuple[Any, str]:
     """A field as it is stored, with its axes. Preparing the model averages the rewards."""
-    array, axes = getattr(model, field, None), declared_axes(model).get(field, "")
+    array: Any = getattr(model, field, None)
+    axes = declared_axes(model).get(field, "")
     return array, time + axes if varying and np.ndim(array) > len(axes) else axes
 
 
@@ -165,8 +166,9 @@ def _simulate(
         exists = start < stages.terminal.shape[1]
         valid, start = valid & exists, jnp.where(exists, start, 0).astype(jnp.int32)
     key = jax.random.wrap_key_data(parameters, impl=generator)
-    course = Stage.over_time(stages, rewards, transition_rewards)
-    returns, lengths, path = roll_out(key, course, stages.initial[0], start, steps, trajectories)
+    paid = jax.tree.map(lambda x: x.reshape(-1, *x.shape[-3:]), transition_rewards)
+    sampler = Sampler.of(stages.rows, rewards.reshape(-1, *rewards.shape[-2:]), paid)
+    returns, lengths, path = roll_out(key, stages, sampler, start, steps, trajectories)
     episodes = Episodes(returns=returns, lengths=lengths, **path)
     status = jnp.where(valid, Status.CONVERGED.value, Status.INVALID.value)
     return jax.tree.map(lambda x: blanked(valid, x), episodes), status

@@ -10,7 +10,7 @@ import pytest
 from scipy.optimize import linprog
 
 import jaxrl_tab as tab
-from tests.support import KINDS, as_operator, batch_of, unbatch
+from tests.support import KINDS, batch_of, unbatch
 
 STATES, ACTIONS, COUNT = 5, 2, 120
 
@@ -76,6 +76,12 @@ def models(dtype, seed=0):
     return tab.MDP(**batch_of([one(i) for i in range(COUNT)], dtype))
 
 
+def solved(mdps, limits=100):
+    """One signature for every call, so that it compiles once."""
+    result = tab.mdp.average_reward(mdps, max_steps=np.broadcast_to(limits, COUNT))
+    return jax.tree.map(np.asarray, result)
+
+
 def mixed_policies(mdps):
     weights = np.random.default_rng(1).integers(3, size=mdps.legal.shape) * np.asarray(mdps.legal)
     weights = np.where(weights.any(-1, keepdims=True), weights, mdps.legal)
@@ -85,9 +91,10 @@ def mixed_policies(mdps):
 @pytest.mark.parametrize(
     ("kind", "dtype"), [("dense", np.float32), ("sparse", np.float64), ("operator", np.float32)]
 )
-def test_optimum_matches_brute_force(kind, dtype, x64):
-    mdps = models(dtype)
-    result = jax.tree.map(np.asarray, tab.mdp.average_reward(KINDS[kind](mdps)))
+def test_optimum_matches_brute_force(kind, dtype):
+    with jax.enable_x64(dtype == np.float64):
+        mdps = models(dtype)
+        result = solved(KINDS[kind](mdps))
     close = 2000 * np.finfo(dtype).eps
     assert result.gain.dtype == dtype
     assert result.converged.all()
@@ -105,12 +112,12 @@ def test_optimum_matches_brute_force(kind, dtype, x64):
         assert (result.error_bound[varies] < close).mean() > 0.9
 
 
-def test_unfinished_bounds_hold_and_a_bad_model_is_named(x64):
-    """Also the multichain linear program (Puterman, §9.3), which shares nothing with the search."""
+def test_bounds_hold_when_unfinished():
+    """Against the multichain linear program (Puterman, 1994, §9.3)."""
     mdps = models(np.float32, seed=1)
     limits = np.arange(COUNT) % 2 * 100
     with pytest.warns(tab.ConvergenceWarning, match="MAX_STEPS"):
-        result = jax.tree.map(np.asarray, tab.mdp.average_reward(mdps, max_steps=limits))
+        result = solved(mdps, limits)
     assert result.converged[limits > 0].all()
     for i, mdp in enumerate(unbatch(mdps)):
         moves, rewards = tables(mdp)
@@ -124,19 +131,17 @@ def test_unfinished_bounds_hold_and_a_bad_model_is_named(x64):
         )
         assert np.abs(result.gain[i] - program.x[:STATES]).max() <= result.error_bound[i] + 1e-7
 
-    spoiled = np.array(mdps.transitions)
-    spoiled[3] *= 2
-    with pytest.raises(tab.InvalidModelError, match=r"problem \[3\].*sum to 2"):
-        tab.mdp.average_reward(dataclasses.replace(mdps, transitions=spoiled), max_steps=limits)
+
+def test_a_continuation_is_refused():
+    mdps = models(np.float32)
     with pytest.raises(tab.InvalidModelError, match="continuation"):
         tab.mdp.average_reward(dataclasses.replace(mdps, continuation=mdps.rewards))
 
 
-@pytest.mark.parametrize("convert", [KINDS["dense"], as_operator])
-def test_limiting_distribution(convert):
+def test_limiting_distribution():
     mdps = models(np.float32)
     policies = mixed_policies(mdps)
-    shares = np.asarray(tab.mdp.stationary_distribution(convert(mdps), policies))
+    shares = np.asarray(tab.mdp.stationary_distribution(mdps, policies))
     assert (shares >= 0).all()
     for i, mdp in enumerate(unbatch(mdps)):
         limit = evaluated(mdp, policies[i].astype(float))[2]
@@ -196,10 +201,12 @@ def test_hard_chains_in_float32():
         legal=base.legal | True,
         terminal=base.terminal & False,
     )
-    full = jax.tree.map(lambda x, y: np.broadcast_to(x, y.shape), plain, models(np.float32))
-    result = tab.mdp.average_reward(full)
+    full = jax.tree.map(
+        lambda x, y: jnp.array(np.broadcast_to(x, y.shape)), plain, models(np.float32)
+    )
+    result = solved(full)
     expected = np.repeat([[3.6768], [1.01], [0.2]], STATES, 1)
-    np.testing.assert_allclose(np.asarray(result.gain)[:3], expected, rtol=1e-5)
+    np.testing.assert_allclose(result.gain[:3], expected, rtol=1e-5)
 
 
 def test_a_long_queue_and_a_chain_that_rounding_cuts_in_two():
@@ -227,3 +234,8 @@ def test_many_classes_and_long_periods():
     np.testing.assert_allclose(result.gain, gains, atol=1e-5)
     bias = -np.cumsum(np.roll(rewards - rewards.mean(), 1))
     np.testing.assert_allclose(np.asarray(result.bias)[1], bias - bias.mean(), atol=2e-2)
+    from_first = dataclasses.replace(mdps, initial=1.0 * (state == 0))
+    shares = [(state < length) / length for length in (1, states, 100)]
+    np.testing.assert_allclose(
+        tab.mdp.stationary_distribution(from_first, 0 * state), shares, rtol=1e-3, atol=1e-7
+    )

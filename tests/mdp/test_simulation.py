@@ -43,14 +43,14 @@ def expected_values(stages, weights):
 
 
 def assert_mean(returns, expected):
-    returns = np.asarray(returns)
+    returns = np.asarray(returns, float)
     errors = 4 * returns.std(0) / np.sqrt(len(returns)) + 1e-5
     assert (np.abs(returns.mean(0) - expected) <= errors).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_episodes_follow_the_model(kind):
-    rng, steps = np.random.default_rng(0), 70
+    rng, steps = np.random.default_rng(0), 130
     given = fields(rng, paid=kind != "operator")
     policy = given["legal"] * rng.random((STATES, ACTIONS))
     policy /= policy.sum(1, keepdims=True)

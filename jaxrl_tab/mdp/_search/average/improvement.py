@@ -22,6 +22,9 @@ from jaxrl_tab.mdp._search.certificate import problem_scale, reward_error, verdi
 from jaxrl_tab.mdp._search.problem import Problem, as_probabilities, best_action, over_actions
 from jaxrl_tab.mdp._search.total.choices import Choices
 
+_GUESSES = 6
+"""The most steps to take for gains that may be only the error of an evaluation."""
+
 
 class Facts(NamedTuple):
     """What the search finds that has no derivative."""
@@ -33,6 +36,13 @@ class Facts(NamedTuple):
     status: Array
 
 
+class _Point(NamedTuple):
+    choice: Array
+    landmark: Array
+    """An earlier policy."""
+    guesses: Array
+
+
 class _Report(NamedTuple):
     terms: laurent.Terms
     owners: Array
@@ -41,6 +51,7 @@ class _Report(NamedTuple):
     earning: bound.Table
     """r + Ph - h."""
     even_bound: Array
+    stable: Array
     finished: Array
     steps: Array
 
@@ -67,30 +78,36 @@ def search(problem: Problem) -> tuple[Array, Facts]:
     def actions_of(choice: Array) -> Array:
         return choice if problem.policy is None else problem.policy
 
-    def measure(point: tuple[Array, Array], steps: Array) -> tuple[_Report, Array]:
-        choice, landmark = point
+    def measure(point: _Point, steps: Array) -> tuple[_Report, tuple[Array, Array]]:
+        choice, landmark, guesses = point
         chain = Chain(problem.rows, actions_of(choice), problem.terminal)
         owners = chain.owners()
         terms = laurent.solve(chain, owners, right_side(actions_of(choice), paid, problem.terminal))
         gain = jnp.where(owners == UNDECIDED, terms.values[0], from_owners(owners, terms.values[0]))
         terms = terms._replace(values=terms.values.at[0].set(gain))
         earning = bound.one_step_changes(choices, paid, known_error, terms.values[1])
-        levels, better = _improved(choices, choice, terms, earning)
+        levels, surely, perhaps = _improved(choices, choice, terms, earning)
+        guessing = (surely == choice).all() & (guesses < _GUESSES)
+        better = jnp.where(guessing, perhaps, surely)
         even_bound = bound.even_bound(gain, as_probabilities(choice, earning.value) > 0, earning)
-        finished = (better == choice).all() | (better == landmark).all()
+        stable = (better == choice).all()
+        finished = stable | (better == landmark).all()
         if problem.tol is not None:
             finished |= even_bound <= problem.tol
-        return _Report(terms, owners, levels, earning, even_bound, finished, steps), better
+        report = _Report(terms, owners, levels, earning, even_bound, stable, finished, steps)
+        return report, (better, guessing)
 
     def proceed(report: _Report, _: _Report, __: Array) -> Array:
         return ~report.finished & (report.steps < problem.max_steps)
 
-    def advance(point: tuple[Array, Array], better: Array, rounds: Array) -> tuple[Array, Array]:
+    def advance(point: _Point, detail: tuple[Array, Array], rounds: Array) -> _Point:
         # Should rounding ever lead in a circle, it comes back to a landmark (Brent, 1980).
-        return better, jnp.where(rounds & (rounds + 1) == 0, *point)
+        landmark = jnp.where(rounds & (rounds + 1) == 0, point.choice, point.landmark)
+        return _Point(detail[0], landmark, point.guesses + detail[1])
 
     first = _opening(choices) if problem.policy is None else jnp.zeros(len(paid), jnp.int32)
-    (choice, _), report = iterate(measure, proceed, advance, (first, first), _blank(choices))
+    start = _Point(first, first, jnp.int32(0))
+    (choice, *_), report = iterate(measure, proceed, advance, start, _blank(choices))
     error_bound, status = _judged(choices, choice, actions_of(choice), report)
     first_legal = best_action((problem.rewards > -jnp.inf).astype(paid.dtype))
     actions = jnp.where(problem.terminal, first_legal, choice)
@@ -100,8 +117,8 @@ def search(problem: Problem) -> tuple[Array, Facts]:
 def _blank(choices: Choices) -> _Report:
     terms, facts = blank_answer(choices.problem)
     zero, table = facts.error_bound, bound.Table(choices.rewards, choices.rewards)
-    unsolved = laurent.Terms(terms, terms[:, 0], zero)
-    return _Report(unsolved, facts.owners, terms[0], table, zero, jnp.bool_(False), facts.steps)
+    unsolved, no = laurent.Terms(terms, terms[:, 0], zero), jnp.bool_(False)
+    return _Report(unsolved, facts.owners, terms[0], table, zero, no, no, facts.steps)
 
 
 def _opening(choices: Choices) -> Array:
@@ -131,11 +148,10 @@ def _opening(choices: Choices) -> Array:
 
 def _improved(
     choices: Choices, choice: Array, terms: laurent.Terms, earning: bound.Table
-) -> tuple[Array, Array]:
-    """The levels of the gain, and the next policy."""
+) -> tuple[Array, Array, Array]:
+    """The levels of the gain, a policy that is surely no worse, and one that is likely better."""
     gain, bias, _ = terms.values
     unit = roundoff(gain.dtype)
-    noise = 8 * unit * jnp.abs(bias).max() + jnp.where(terms.settled, 2 * terms.change[1], 0)
     blur = 4 * (over_actions(choice, earning.error).max() + terms.change[0])
     blur += 16 * unit * jnp.abs(gain).max()
 
@@ -157,8 +173,11 @@ def _improved(
     )
     sure = jnp.where(level, earning.value - earning.error, -jnp.inf)
     own = over_actions(choice, earning.value + earning.error)
-    by_bias = jnp.where(sure.max(1) > own + noise, best_action(sure), choice)
-    return levels, jnp.where(rise.max(1) > 0, best_action(rise), by_bias)
+    lead = sure.max(1) - own - 8 * unit * jnp.abs(bias).max()
+    perhaps = jnp.where(lead > 0, best_action(sure), choice)
+    # An evaluation that has not settled is one at a discount near 1, which still shows the way.
+    surely = jnp.where(lead > jnp.where(terms.settled, 2 * terms.change[1], 0), perhaps, choice)
+    return levels, jnp.where(rise.max(1) > 0, best_action(rise), surely), perhaps
 
 
 def _merged(gain: Array, blur: Array) -> Array:
@@ -190,7 +209,10 @@ def _judged(
     ended = jnp.where(problem.terminal, jnp.abs(report.terms.values[1]), 0).max()
     scale = problem_scale(problem._replace(policy=actions), actions, jnp.maximum(largest, ended))
     status = verdict(problem, error_bound, largest, scale, report.finished)
-    unproved = varies & (uneven == jnp.inf) & (status == Status.STALLED.value)
+    # Near ties between gains can defeat the proof, or leave it useless, with nothing else wrong.
+    unproved = report.stable & report.terms.settled & varies & (status == Status.STALLED.value)
+    if problem.tol is not None:
+        unproved &= uneven == jnp.inf
     outcomes = {
         Status.INVALID: ~choices.valid,
         Status.DIVERGED: ~jnp.isfinite(report.terms.values[:2]).all(),

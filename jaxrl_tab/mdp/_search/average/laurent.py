@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     change: Array
     """`[n]`: the size of the last correction to each row."""
     doubt: Array
-    """The largest of those, relative to its row."""
+    """The larger relative change in the first two rows solved. A third only serves to fix them."""
 
     @property
     def settled(self) -> Array:
@@ -70,7 +70,8 @@ def solve(chain: Chain, owners: Array, right: Array, transposed: bool = False) -
         step = lax.scan(substitute, jnp.zeros_like(right[0]), rows, reverse=transposed)[1]
         step = step if transposed else _spread(owners, step)
         values = old.values + step
-        new = Terms(values, norm(step), (norm(step) / scales(values)).max())
+        relative = norm(step) / scales(values)
+        new = Terms(values, norm(step), (relative[-2:] if transposed else relative[:2]).max())
         gaining = (rounds < 2) | (new.doubt < old.doubt / 2)
         proceed = (new.doubt > 64 * unit) & gaining & (rounds < _ROUNDS)
         return select(running, new, old), rounds + 1, running & proceed
