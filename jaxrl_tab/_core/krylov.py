@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.chunks import anywhere, chunk_max
+from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.precision import roundoff
 from jaxrl_tab._core.reductions import sums
@@ -16,45 +16,57 @@ LinearMap = Callable[[Array], Array]
 
 _POWER = 4
 """BiCGSTAB works on I - B⁴, whose spectrum is tighter, and needs a quarter of the dot products."""
-_FIRST_ITERATIONS = 32
-_RESTARTS = 12
+_BLOCK = 16
+_FIRST_ITERATIONS = 16
+_TURNS = 13
 
 
 def solve(apply: LinearMap, vector: Array, accuracy: Array | float) -> Array:
     """x whose residual is `accuracy` times `vector`, or at the rounding floor, if that is reached.
 
     BiCGSTAB is fast on chains that diffuse, and may fail on those that circle or drift. Plain
-    sweeps then take over, as they cannot fail. Each restart may work twice as long as the last.
+    sweeps cannot fail. The two take turns, each time for twice as long.
     """
-    target = accuracy * jnp.abs(vector).max()
+    unit, target = roundoff(vector.dtype), accuracy * jnp.abs(vector).max()
 
-    def one_restart(carry: Any) -> Any:
-        x, residual, restarts, running = carry
+    def enough(x: Array) -> Array:
+        return jnp.maximum(target, 8 * unit * jnp.abs(x).max())
+
+    def one_turn(carry: Any) -> Any:
+        x, residual, turns, running = carry
+        iterations = _FIRST_ITERATIONS << turns
         size = jnp.maximum(jnp.abs(residual).max(), jnp.finfo(x.dtype).tiny)
-        iterations = _FIRST_ITERATIONS << restarts
-        wanted = jnp.where(running, jnp.maximum(target / size, 1e3 * roundoff(x.dtype)), 2)
-        found, left = _bicgstab(apply, residual / size, wanted, iterations)
-        failed = running & (left > jnp.maximum(wanted, 0.5))
-        seed = jnp.where(failed, residual, size * found)
-        terms = chunk_max(jnp.where(failed, 2 * _POWER * iterations, _POWER - 1))
-        x += jnp.where(running, _series(apply, seed, terms, failed), 0)
-        residual = vector + (apply(x) - x)
-        floor = 8 * roundoff(x.dtype) * jnp.abs(x).max()
-        running &= (jnp.abs(residual).max() > jnp.maximum(target, floor)) & (restarts < _RESTARTS)
-        return x, residual, restarts + 1, running
+        wanted = jnp.where(running, jnp.maximum(enough(x) / size, 1e3 * unit), 1)
+        found, left = _bicgstab(apply, residual / size, wanted / 2, iterations)
+        seed = jnp.where(left < 0.25, size * found, 0)
+        x += add_terms(apply, seed, seed, _POWER - 1)
+        x, residual, running = _sweep(apply, vector, x, running, enough, iterations)
+        return x, residual, turns + 1, running & (turns < _TURNS)
 
-    start = (jnp.zeros_like(vector), vector, jnp.int32(0), jnp.abs(vector).max() > 0)
-    x = lax.while_loop(lambda carry: anywhere(carry[-1]), one_restart, start)[0]
+    start = (jnp.zeros_like(vector), vector, jnp.int32(0), jnp.abs(vector).max() > target)
+    x = lax.while_loop(lambda carry: anywhere(carry[-1]), one_turn, start)[0]
     return jnp.where(jnp.isfinite(vector).all(), x, jnp.nan)
 
 
-def _series(apply: LinearMap, seed: Array, terms: Array, wants_all: Array) -> Array:
-    """Σₖ Bᵏ·seed, to `terms` for a problem that wants them and to the power for the others."""
+def _sweep(
+    apply: LinearMap, vector: Array, x: Array, running: Array, enough: LinearMap, iterations: Array
+) -> tuple[Array, Array, Array]:
+    """Sweep for about as long as BiCGSTAB took. Returns x, its residual, and whether to go on."""
 
-    def sweep(k: Array, total: Array) -> Array:
-        return jnp.where(wants_all | (k < _POWER - 1), add_terms(apply, seed, total, 1), total)
+    def one_block(carry: Any) -> Any:
+        x, residual, count, running = carry
+        # A series in the residual keeps its digits, where sweeps on x would round at the size of x.
+        x += add_terms(apply, residual, residual, jnp.where(count > 0, _BLOCK - 1, 0))
+        residual = vector + (apply(x) - x)
+        running &= jnp.abs(residual).max() > enough(x)
+        return x, jnp.where(running, residual, 0), count + 1, running
 
-    return lax.fori_loop(jnp.int32(0), terms, sweep, seed)
+    def proceed(carry: Any) -> Array:
+        return anywhere(carry[-1]) & (carry[2] * _BLOCK <= 4 * _POWER * iterations)
+
+    start = (x, jnp.zeros_like(x), jnp.int32(0), running)
+    x, residual, _, running = lax.while_loop(proceed, one_block, start)
+    return x, residual, running
 
 
 class _Search(NamedTuple):
@@ -96,11 +108,11 @@ def _bicgstab(
         )
         left = jnp.sqrt(square / start)
         best, least = select(running & (left < old.least), (y, left), (old.best, old.least))
-        running &= (left > wanted) & (left < 1e4) & (count < iterations)
+        running &= (left > wanted) & (left < 1e3) & (count < iterations)
         return _Search(y, residual, direction, overlap, best, least), count + 1, running
 
     zero = jnp.zeros_like(vector)
     first = _Search(zero, vector, vector, overlap, zero, jnp.ones_like(overlap))
-    carry = (first, jnp.int32(1), wanted < 1)
+    carry = (first, jnp.int32(1), wanted < 0.5)
     last = lax.while_loop(lambda carry: anywhere(carry[-1]), one_iteration, carry)[0]
     return last.best, last.least

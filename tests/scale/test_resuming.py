@@ -44,7 +44,10 @@ def by_value_iteration(mdp, temperature):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrl_tab.ConvergenceWarning")
-@pytest.mark.parametrize(("case", "ends"), [(case, case == "total") for case in CASES])
+@pytest.mark.parametrize(
+    ("case", "ends"),
+    [(case, ends) for case in CASES for ends in (True, False) if ends or case != "total"],
+)
 def test_short_solves_add_up_to_a_long_one(case, ends):
     convert, discount, temperature = CASES[case]
     mdp, values = corridor(discount, ends), np.full(STATES, np.nan, np.float32)

@@ -175,6 +175,10 @@ def certify(
     # Updating and centring V each move a residual by up to 2u|V|, and the last step was noisy too.
     at_floor = top / 2 + bottom / 2 <= 4 * unit * size + width / 2
     status = verdict(problem, bound, largest, scale, at_floor)
+    # An unfinished answer stays level with its terminal states, so that `init` can go on from it.
+    anchored = (status == Status.MAX_STEPS.value) & (ended > -jnp.inf)
+    moved = jnp.where(anchored, horizon * ended - shift, 0)
+    shift, bound = shift + moved, bound + jnp.abs(moved) * (1 + 16 * unit)
     temperature = problem.temperature
     estimate = Estimate(
         q_values=jnp.where(live, values[:, None] + advantage + shift, problem.rewards),

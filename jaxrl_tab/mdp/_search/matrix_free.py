@@ -1,5 +1,6 @@
 """Discounted problems whose rows are listed successors or an operator. Nothing here is S×S."""
 
+import math
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -24,8 +25,6 @@ from jaxrl_tab.mdp._search.problem import (
 )
 from jaxrl_tab.mdp.solution import Path
 
-_OPENING_STEPS = 100
-"""Sweeps that have not converged by then are on a chain that Krylov steps suit better."""
 _LONGEST_STRIDE = 6
 _FORCING = 0.1
 """How far to shrink the residual before the policy is improved again."""
@@ -43,8 +42,11 @@ def solve(
         chain = _chain(problem, direction.policy)
         if isinstance(method, int):
             return resolvent.add_terms(chain.apply, residual, residual, method - 1)
-        exact = method == "exact"
-        return chain.invert(residual, relative_tolerance(residual.dtype) if exact else _FORCING**2)
+        # The error is up to 1/(1-γ) times what is left. Unless that is small, the steps diverge.
+        accuracy = _FORCING * (1 - problem.discount)
+        if method == "exact":
+            accuracy = jnp.minimum(accuracy, relative_tolerance(residual.dtype))
+        return chain.invert(residual, accuracy)
 
     if method == "fastest":
         problem = problem._replace(start=_opening(problem))
@@ -100,7 +102,8 @@ def _opening(problem: Problem) -> Array:
         running &= forecast > jnp.maximum(span_target(problem, high, -depth) / 2, floor)
         return values, span, stride, steps + 1, running & (steps < budget)
 
-    budget = jnp.minimum(problem.max_steps - 1, _OPENING_STEPS)
+    # News of a reward crosses a square grid in that time. After it, Krylov steps do better.
+    budget = jnp.minimum(problem.max_steps - 1, 50 + 2 * math.isqrt(len(problem.rewards)))
     values = starting_values(problem)
     start = (values, jnp.zeros_like(values[0]), jnp.int32(1), jnp.int32(0), problem.max_steps > 0)
     return lax.while_loop(lambda carry: anywhere(carry[-1]), one_step, start)[0]

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core import compress
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget
+from jaxrl_tab._core.devices import to_host
 from jaxrl_tab.mdp._search import dense, kernel, lanes, matrix_free, sparse
 from jaxrl_tab.mdp._search.descent import is_pending, untried
 from jaxrl_tab.mdp._search.problem import Estimate, Problem, blank_estimate
@@ -40,11 +40,9 @@ class Plan:
         if mdp.continuation is not None:
             return cls("exact", discounted=False)
         discount = mdp.discount
-        if isinstance(discount, jax.core.Tracer) or not getattr(
-            discount, "is_fully_addressable", True
-        ):
+        if isinstance(discount, jax.core.Tracer):
             return cls(method)
-        known = np.asarray(discount)
+        known = to_host(discount)
         if not (known >= 1 - 2**-25).any():  # From there, float32 rounds to 1.
             return cls(method, total=False)
         return cls("exact", discounted=False) if (known == 1).all() else cls(method)

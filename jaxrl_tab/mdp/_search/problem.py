@@ -51,6 +51,9 @@ class Problem(NamedTuple):
         payable = model.legal if model.policy is None else model.legal | model.terminal[..., None]
         rewards = jnp.where(payable, model.rewards, -jnp.inf)
         parts = (model.discount, model.continuation, model.terminal, model.policy, model.averaging)
+        if settings.start is not None:
+            start = jnp.where(model.terminal, model.rewards[..., 0], settings.start)
+            settings = settings._replace(start=start)
         return cls(model.rows, rewards, *parts, *settings)
 
     @property
@@ -140,9 +143,7 @@ def starting_values(problem: Problem) -> Array:
     """Centred values to start from: those given if they are all finite, or else one backup of 0."""
     values = problem.choose(problem.rewards)
     if problem.start is not None:
-        values = jnp.where(
-            jnp.isfinite(problem.start).all(0) & ~problem.terminal, problem.start, values
-        )
+        values = jnp.where(jnp.isfinite(problem.start).all(0), problem.start, values)
     return centred(values)
 
 

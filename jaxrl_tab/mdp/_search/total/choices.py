@@ -46,7 +46,9 @@ class Choices:
         """The discounted expectation of `values`. For a mask, the chance of entering it."""
         return self.merged(self.carry_by_action(values))
 
-    def advantages(self, rewards: Array, known_error: Array, values: Array) -> tuple[Array, Array]:
+    def advantages(
+        self, rewards: Array, known_error: Array | float, values: Array
+    ) -> tuple[Array, Array]:
         """Q - V and its error bound, under other `[S, A]` rewards."""
         problem = self.problem._replace(rewards=jnp.where(self.problem.live, rewards, -jnp.inf))
         advantage, error = advantages(problem, values, self._back_up(values), known_error)
@@ -69,3 +71,13 @@ class Choices:
     def reaching(self, allowed: Array, targets: Array) -> Array:
         """The states from which `allowed` choices may lead to `targets`."""
         return closure(lambda found: found | (allowed & (self.carry(found) > 0)).any(1), targets)
+
+    def gaining(self, least_advantage: Array) -> Array:
+        """The states that can go on for ever, raising values at each step. They are infinite."""
+        optimum = self.problem._replace(policy=None)
+
+        def shrink(states: Array) -> Array:
+            inside = self.lasting & (self.carry(~states) == 0)
+            return states & (optimum.choose(jnp.where(inside, least_advantage, -jnp.inf)) > 0)
+
+        return closure(shrink, ~self.problem.terminal)

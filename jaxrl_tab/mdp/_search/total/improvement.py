@@ -15,7 +15,7 @@ from jaxrl_tab._core.driver import closure, iterate
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
 from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.mdp._search.certificate import mixing_roundings
+from jaxrl_tab.mdp._search.certificate import STALL_FRACTION
 from jaxrl_tab.mdp._search.expectation import chosen
 from jaxrl_tab.mdp._search.problem import as_probabilities, best_action, over_actions
 from jaxrl_tab.mdp._search.total.choices import Choices
@@ -29,6 +29,8 @@ class Task(NamedTuple):
     worth: Array
     """`[S]`, and -inf where the process cannot stop."""
     max_steps: Array
+    allowance: Array
+    """`[S, C + 1]`: the search may stop once each excess is within this. -inf asks for all."""
 
 
 class Point(NamedTuple):
@@ -49,12 +51,10 @@ class Ending(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What a backup says about a point. Tables are `[S, C + 1]`."""
+    """What a backup says about a point."""
 
     excess: Array
-    """An upper bound on Q - V, and on its size for the policy's own choices."""
-    moves: Array
-    """The choices that can change the duration. The others stop, or stay where they are."""
+    """`[S, C + 1]`: an upper bound on Q - V, and on its size for the policy's own choices."""
     ending: Ending
 
 
@@ -77,19 +77,20 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
     def measure(point: Point, steps: Array) -> tuple[Report, tuple[Array, Array]]:
         columns = jnp.stack([point.values, point.durations])
         both = jax.vmap(tables)(jnp.array([False, True]), goals, columns)
-        (advantage, delay), (error, delay_error) = both
+        (advantage, delay), (error, _) = both
         own, own_error, late = (chosen(x, point.policy) for x in (advantage, error, delay))
         residual, rounding, lateness, size, longest, negative = maxima(
             [abs(own), own_error, abs(late), abs(point.values), point.durations, -point.durations],
             0,
         )
         ends = (lateness <= 0.5) & (negative <= 0.5)
-        settled = (point.change <= 4 * unit * size) | (point.change > point.earlier_change / 2)
+        settled = (point.change <= 4 * unit * size) | (point.change > 0.8 * point.earlier_change)
 
         best = over_actions(None, advantage - error)
         gain = best - own
         growth = jnp.maximum(1, 1 - choices.leak.min())
-        clear = ends & (gain > 4 * growth * (residual + rounding) * longest)
+        doubt, allowed_gain = 4 * growth * (residual + rounding) * longest, task.allowance.max() / 4
+        clear = ends & (gain > jnp.where(allowed_gain > 0, allowed_gain, doubt))
         noise = 8 * unit * size + jnp.where(ends, 4 * point.change, 0)
         switching = jnp.where(clear.any(), clear, settled & (gain > noise))
         proposal = jnp.where(switching, best_action(advantage - error, best), point.policy)
@@ -100,18 +101,19 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
 
         stable = settled & (policy == point.policy).all()
         grows = stable & (lateness <= 0.5) & ~ends
+        exact = residual <= 16 * unit * size + 2 * rounding
+        exact &= point.change <= STALL_FRACTION * size + 4 * rounding
+        taken = as_probabilities(point.policy, advantage) > 0
+        excess = jnp.where(taken, jnp.abs(advantage), advantage) + error
         outcomes = {
             Status.UNBOUNDED: (clear.any() & cycling.any()) | grows,
             Status.DIVERGED: ~jnp.isfinite(size + residual),
-            Status.CONVERGED: stable & ends & (residual <= 16 * unit * size + 2 * rounding),
+            Status.CONVERGED: (stable & ends & exact) | (excess <= task.allowance).all(),
             Status.STALLED: stable,
         }
         codes = [status.value for status in outcomes]
         status = jnp.select(list(outcomes.values()), codes, Status.MAX_STEPS.value)
-        moves = delay_error > 1.25 * (4 + mixing_roundings(choices.problem)) * unit * abs(delay)
-        taken = as_probabilities(point.policy, advantage) > 0
-        excess = jnp.where(taken, jnp.abs(advantage), advantage) + error
-        report = Report(excess, moves, Ending(cycling, steps, status.astype(jnp.int8)))
+        report = Report(excess, Ending(cycling, steps, status.astype(jnp.int8)))
         return report, (policy, jnp.stack([chosen(x, policy) for x in (advantage, delay)]))
 
     def proceed(report: Report, _: Report, __: Array) -> Array:
@@ -123,14 +125,16 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         policy, residuals = detail
         stopped = policy == stop
         chain = choices.chain(jnp.minimum(policy, stop - 1), stopped)
-        corrections = jax.vmap(chain.invert, (0, None))(residuals, relative_tolerance(goals.dtype))
+        # The durations need only be within a fraction of a step.
+        wanted = jnp.stack([relative_tolerance(goals.dtype), 0.1 / jnp.abs(residuals[1]).max()])
+        corrections = jax.vmap(chain.invert)(residuals, wanted)
         old = jnp.stack([point.values, point.durations])
         values, durations = jnp.where(stopped[None], goals, old + corrections)
         earlier = jnp.where((policy == point.policy).all(), point.change, jnp.inf)
         return Point(values, durations, policy, jnp.abs(corrections[0]).max(), earlier)
 
     table = jnp.zeros((len(allowed), stop + 1), goals.dtype)
-    blank = Report(table, table > 0, Ending(table[:, 0] > 0, jnp.int32(0), jnp.int8(0)))
+    blank = Report(table, Ending(table[:, 0] > 0, jnp.int32(0), jnp.int8(0)))
     return iterate(measure, proceed, advance, point, blank)
 
 

@@ -1,14 +1,15 @@
 """Solve one problem for its total reward: its graph first, and then its numbers."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.chunks import chunk_max
-from jaxrl_tab._core.precision import roundoff
+from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.precision import finite, roundoff
+from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.certificate import problem_scale, verdict
 from jaxrl_tab.mdp._search.problem import (
@@ -16,11 +17,11 @@ from jaxrl_tab.mdp._search.problem import (
     Problem,
     best_action,
     blank_estimate,
-    over_actions,
 )
 from jaxrl_tab.mdp._search.total import proof, soft, structure
 from jaxrl_tab.mdp._search.total.choices import Choices
 from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.rows import Table
 
 
 class Outcome(NamedTuple):
@@ -38,6 +39,7 @@ def blank_outcome(estimate: Estimate) -> Outcome:
     return Outcome(estimate, *(jnp.zeros(shape, x) for x in (dtype, jnp.int32, bool)))
 
 
+@jax.jit  # Traced once for every size of batch.
 def solve(problem: Problem, _: Outcome) -> Outcome:
     choices = Choices(problem)
     problem = choices.problem
@@ -75,6 +77,8 @@ def solve(problem: Problem, _: Outcome) -> Outcome:
     earned = verdict(problem, bound, largest, problem_scale(problem, taken, largest), stable)
     status = jnp.where(bound < jnp.inf, earned, status)
     status = jnp.where(lost.any(), Status.UNBOUNDED.value, status)
+    # A policy too slow for this precision leaves numbers that mean nothing.
+    endless = jnp.where((status == Status.STALLED.value) & (bound == jnp.inf), jnp.nan, endless)
     q_values = _q_values(choices, values, endless)
     estimate = blank_estimate((), problem)._replace(
         q_values=q_values,
@@ -86,31 +90,43 @@ def solve(problem: Problem, _: Outcome) -> Outcome:
     )
     first_legal = best_action((problem.rewards > -jnp.inf).astype(values.dtype))
     actions = jnp.where(lost | problem.terminal, first_legal, actions)
-    return Outcome(estimate, values + endless, actions, stopped | lost)
+    return Outcome(estimate, values + endless, actions, stopped | (endless != 0))
 
 
 def _opening(choices: Choices, worth: Array) -> tuple[Array, Array]:
     """Values to start from, with their `[S, C + 1]` table of returns.
 
-    A policy that merely ends may take too long for any arithmetic. Value iteration, for about as
-    many sweeps as cross a square grid, points to a good one.
+    A policy that merely ends may take too long for any arithmetic. Value iteration from below
+    points to one that ends soon, where from above it would favour cheap loops.
     """
     problem = choices.problem
 
+    movable = choices.open
+    if problem.temperature is not None:  # Idling and stopping are one choice, with no entropy.
+        movable &= (worth == -jnp.inf)[:, None]
+
     def returns(values: Array) -> Array:
-        moving = jnp.where(choices.open, choices.rewards + choices.carry(values), -jnp.inf)
+        moving = jnp.where(movable, choices.rewards + choices.carry(values), -jnp.inf)
         return jnp.column_stack([moving, worth])
 
-    values, warm = jnp.where(worth > -jnp.inf, worth, 0), jnp.bool_(False)
+    states, cost = len(worth), jnp.where(choices.open, -choices.rewards, jnp.inf).min(1)
+    lowest = finite(worth).min() - states * jnp.maximum(finite(cost), 0).max()
+    values, cold = jnp.where(worth > -jnp.inf, worth, lowest), jnp.bool_(True)
     if problem.start is not None:
-        warm = jnp.isfinite(problem.start).all()
-        values = jnp.where(warm & ~problem.terminal, problem.start, values)
-    sweeps = chunk_max(jnp.where(warm, 0, 8 + 2 * math.isqrt(len(worth))))
+        cold = ~jnp.isfinite(problem.start).all()
+        values = jnp.where(cold, values, problem.start)
+    # Enough to cross a square grid a few times. On a table, linear solves soon cost less.
+    sweeps = 8 + math.isqrt(states) * (2 if isinstance(problem.rows, Table) else 10)
 
-    def sweep(_: Array, values: Array) -> Array:
-        return jnp.where(warm, values, over_actions(None, returns(values)))
+    optimum = problem._replace(policy=None)
 
-    values = lax.fori_loop(jnp.int32(0), sweeps, sweep, values)
+    def sweep(carry: Any) -> Any:
+        values, count, running = carry
+        new = jnp.where(running, optimum.choose(returns(values)), values)
+        change, size = maxima([jnp.abs(new - values), jnp.abs(new)], 0)
+        return new, count + 1, (change > 2 * roundoff(new.dtype) * size) & (count < sweeps)
+
+    values = lax.while_loop(lambda x: anywhere(x[-1]), sweep, (values, jnp.int32(1), cold))[0]
     return values, returns(values)
 
 

@@ -13,7 +13,7 @@ from jaxrl_tab.mdp._search.certificate import reward_error
 from jaxrl_tab.mdp._search.problem import log_softmax, over_actions
 from jaxrl_tab.mdp._search.total.choices import Choices
 
-_DOUBTS = 60
+_DOUBTS = 30
 """Steps without a policy that provably ends, after which the optimum is taken to be infinite."""
 
 
@@ -59,7 +59,7 @@ def newton(choices: Choices, worth: Array, values: Array) -> tuple[Array, ...]:
         proved = ends & (upper <= 0).all() & (lower >= 0).all()
         at_floor = jnp.abs(residual).max() <= 8 * unit * size + rounding.max()
         status = jnp.select(
-            [ends & at_floor, (doubts > _DOUBTS) | ~jnp.isfinite(size)],
+            [ends & at_floor, choices.gaining(advantage - error).any() | (doubts > _DOUBTS)],
             [Status.CONVERGED.value, Status.UNBOUNDED.value],
             Status.MAX_STEPS.value,
         )
