@@ -1,7 +1,6 @@
 """The gain, bias and limiting distribution of one model, with derivatives of any order."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -13,12 +12,12 @@ from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._dynamics import action_weights
-from jaxrl_tab.mdp._search.average import improvement, laurent
+from jaxrl_tab.mdp._search.average import laurent, plan
 from jaxrl_tab.mdp._search.average.chain import Chain, from_owners, to_owners
 from jaxrl_tab.mdp._search.average.classes import UNDECIDED
 from jaxrl_tab.mdp._search.average.improvement import Facts, right_side
 from jaxrl_tab.mdp._search.problem import Problem, Settings
-from jaxrl_tab.models.rows import Operator, Rows
+from jaxrl_tab.models.rows import Rows
 from jaxrl_tab.models.validation import Prepared
 
 Parts = tuple[Rows, Array, Array]
@@ -28,9 +27,8 @@ Parts = tuple[Rows, Array, Array]
 @jax.custom_jvp
 def gain_and_bias(model: Prepared, settings: Settings) -> tuple[Array, Facts]:
     """The `laurent` terms of the model's policy, or of the best one if it has none."""
-    problem = Problem.of(model._replace(discount=jnp.ones((), model.rewards.dtype)), settings)
-    like = improvement.blank_answer(problem)
-    return in_chunks(improvement.search, problem, like=like, scratch=_scratch(model))
+    undiscounted = model._replace(discount=jnp.ones((), model.rewards.dtype))
+    return plan.solve(Problem.of(undiscounted, settings))
 
 
 @functools.partial(gain_and_bias.defjvp, symbolic_zeros=True)
@@ -123,7 +121,4 @@ _SOLVERS = {flipped: functools.partial(_settled_terms, flipped) for flipped in (
 
 
 def _scratch(model: Prepared) -> int:
-    """Bytes for one problem's chain, tables and vectors."""
-    states, actions = model.rewards.shape
-    row = 0 if isinstance(model.rows, Operator) else math.prod(model.rows.probabilities.shape[2:])
-    return states * (4 * row + 8 * actions + 32) * model.rewards.dtype.itemsize
+    return plan.scratch_bytes(model.rows, model.rewards)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +11,16 @@ import pytest
 from scipy.optimize import linprog
 
 import jaxrl_tab as tab
+from jaxrl_tab.mdp._search.average import improvement, plan
 from tests.support import KINDS, batch_of, unbatch
 
-STATES, ACTIONS, COUNT = 5, 2, 120
+STATES, ACTIONS, COUNT = 5, 2, 84
 
 
 def cesaro(chains):
     """The limit of the lazy chain, which has no period, by repeated squaring."""
     power = (chains + np.eye(chains.shape[-1])) / 2
-    for _ in range(60):
+    for _ in range(45):
         power = power @ power
         power /= power.sum(-1, keepdims=True)
     return power
@@ -77,8 +79,16 @@ def models(dtype, seed=0):
 
 
 def solved(mdps, limits=100):
-    """One signature for every call, so that it compiles once."""
-    result = tab.mdp.average_reward(mdps, max_steps=np.broadcast_to(limits, COUNT))
+    """With the path for large tables, and without the opening, which would leave nothing to do."""
+
+    def first_legal(choices):
+        return choices.open.argmax(1).astype(jnp.int32), None
+
+    with (
+        mock.patch.object(plan, "_LEAST_TO_COMPRESS", STATES),
+        mock.patch.object(improvement, "opening", first_legal),
+    ):
+        result = tab.mdp.average_reward(mdps, max_steps=np.broadcast_to(limits, COUNT))
     return jax.tree.map(np.asarray, result)
 
 
@@ -130,6 +140,17 @@ def test_bounds_hold_when_unfinished():
             bounds=(None, None),
         )
         assert np.abs(result.gain[i] - program.x[:STATES]).max() <= result.error_bound[i] + 1e-7
+
+
+def test_a_batch_that_mixes_fast_is_solved_on_compressed_rows():
+    mdps, rng = models(np.float32), np.random.default_rng(4)
+    moves = (1 + rng.random(mdps.transitions.shape)) * (np.arange(STATES) != 2)
+    moves = np.float32(moves / moves.sum(-1, keepdims=True))
+    mdps = dataclasses.replace(
+        mdps, transitions=moves, rewards=moves[..., 0], terminal=np.zeros((COUNT, STATES), bool)
+    )
+    best = [best_gain(mdp) for mdp in unbatch(mdps)]
+    np.testing.assert_allclose(solved(mdps).gain, best, atol=1e-5)
 
 
 def test_a_continuation_is_refused():

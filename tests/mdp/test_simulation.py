@@ -9,7 +9,7 @@ import pytest
 
 import jaxrl_tab as tab
 from jaxrl_tab.models.sampling import Lottery
-from tests.support import KINDS, random_transitions
+from tests.support import as_operator, random_transitions
 
 STATES, ACTIONS, EPISODES = 6, 3, 4000
 
@@ -48,14 +48,20 @@ def assert_mean(returns, expected):
     assert (np.abs(returns.mean(0) - expected) <= errors).all()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_episodes_follow_the_model(kind):
+def listed_backwards(mdp):
+    successors = np.broadcast_to(np.arange(STATES)[::-1], mdp.transitions.shape)
+    chances, paid = (np.asarray(x)[..., ::-1] for x in (mdp.transitions, mdp.transition_rewards))
+    return tab.SparseMDP(successors, chances, transition_rewards=paid, **mdp.shared_fields())
+
+
+@pytest.mark.parametrize("convert", [listed_backwards, as_operator])
+def test_episodes_follow_the_model(convert):
     rng, steps = np.random.default_rng(0), 130
-    given = fields(rng, paid=kind != "operator")
+    given = fields(rng, paid=convert is not as_operator)
     policy = given["legal"] * rng.random((STATES, ACTIONS))
     policy /= policy.sum(1, keepdims=True)
     keys = jax.random.split(jax.random.key(0), EPISODES)
-    episodes = tab.mdp.simulate(keys, KINDS[kind](tab.MDP(**given)), policy, steps=steps)
+    episodes = tab.mdp.simulate(keys, convert(tab.MDP(**given)), policy, steps=steps)
     values = expected_values([given] * steps, [policy] * steps)
     assert_mean(episodes.returns, given["initial"] @ values)
 

@@ -35,7 +35,12 @@ def find_owners(apply: Callable[[Array], Array], terminal: Array, popularity: Ar
 
     ending = reaching(terminal)
     references = _thin_out(reaching, ~ending, jnp.where(ending, -1, popularity).argmax())
-    owners = jnp.where(ending, UNDECIDED, _only_one_reached(reaching, references))
+    owners = lax.cond(
+        anywhere(references.sum() > 1),
+        lambda: _only_one_reached(reaching, references),
+        lambda: jnp.full(len(terminal), references.argmax(), jnp.int32),
+    )
+    owners = jnp.where(ending, UNDECIDED, owners)
     return jnp.where(terminal, jnp.arange(len(terminal), dtype=jnp.int32), owners)
 
 

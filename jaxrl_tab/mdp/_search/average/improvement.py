@@ -5,7 +5,7 @@ that leads to a higher bias. It switches only for more than rounding could expla
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,11 +13,11 @@ from jax import Array, lax
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import iterate, select
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
-from jaxrl_tab._core.reductions import extremes
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.average import bound, laurent
 from jaxrl_tab.mdp._search.average.chain import Chain, from_owners
 from jaxrl_tab.mdp._search.average.classes import UNDECIDED
+from jaxrl_tab.mdp._search.average.opening import opening
 from jaxrl_tab.mdp._search.certificate import problem_scale, reward_error, verdict
 from jaxrl_tab.mdp._search.problem import Problem, as_probabilities, best_action, over_actions
 from jaxrl_tab.mdp._search.total.choices import Choices
@@ -105,7 +105,7 @@ def search(problem: Problem) -> tuple[Array, Facts]:
         landmark = jnp.where(rounds & (rounds + 1) == 0, point.choice, point.landmark)
         return _Point(detail[0], landmark, point.guesses + detail[1])
 
-    first = _opening(choices) if problem.policy is None else jnp.zeros(len(paid), jnp.int32)
+    first = opening(choices)[0] if problem.policy is None else jnp.zeros(len(paid), jnp.int32)
     start = _Point(first, first, jnp.int32(0))
     (choice, *_), report = iterate(measure, proceed, advance, start, _blank(choices))
     error_bound, status = _judged(choices, choice, actions_of(choice), report)
@@ -119,31 +119,6 @@ def _blank(choices: Choices) -> _Report:
     zero, table = facts.error_bound, bound.Table(choices.rewards, choices.rewards)
     unsolved, no = laurent.Terms(terms, terms[:, 0], zero), jnp.bool_(False)
     return _Report(unsolved, facts.owners, terms[0], table, zero, no, no, facts.steps)
-
-
-def _opening(choices: Choices) -> Array:
-    """A first policy from relative value iteration, whose sweeps are much cheaper than steps."""
-    problem = choices.problem
-    ended = jnp.where(problem.terminal, problem.rewards.max(1), 0)
-    rewards = jnp.where(choices.open, choices.rewards, -jnp.inf)
-    values = jnp.where(problem.terminal, ended, rewards.max(1))
-    enough = 1e-3 * (values.max() - values.min())
-
-    def sweep(carry: Any) -> Any:
-        values, old, count, running = carry
-        table = rewards + choices.carry(values)
-        change = jnp.where(problem.terminal, 0, table.max(1) - values)
-        high, low = extremes(change)
-        # A partial step damps periods, and taking out the least change keeps the values small.
-        values += 0.9 * (change - low)
-        return values, select(running, table, old), count + 1, running & (high - low > enough)
-
-    def proceed(carry: Any) -> Array:
-        return anywhere(carry[-1]) & (carry[-2] < 8 + 2 * math.isqrt(len(values)))
-
-    table = lax.while_loop(proceed, sweep, (values, rewards, jnp.int32(0), jnp.bool_(True)))[1]
-    first_open = best_action(choices.open.astype(table.dtype))
-    return jnp.where(jnp.isfinite(table.max(1)), best_action(table), first_open)
 
 
 def _improved(
