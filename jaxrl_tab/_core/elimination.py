@@ -8,6 +8,8 @@ from jax import Array, lax
 
 from jaxrl_tab._core.precision import contract
 
+Factors = tuple[Array, Array]
+
 
 def one_hot(index: Array, like: Array) -> Array:
     """A mask as long as `like`, which is empty if the index is -1."""
@@ -56,7 +58,7 @@ class Pivot(NamedTuple):
 
 
 @jax.custom_jvp
-def inverse_factors(matrix: Array) -> tuple[Array, Array]:
+def inverse_factors(matrix: Array) -> Factors:
     """L⁻¹ and U⁻¹ for matrix = LU, where U has a unit diagonal. No leading minor may be 0.
 
     Derivatives of any order keep only a few matrices, and not one for each step.
@@ -72,7 +74,7 @@ def inverse_factors(matrix: Array) -> tuple[Array, Array]:
 
 
 @inverse_factors.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
     """L⁻¹·dA·U⁻¹ = L⁻¹·dL + dU·U⁻¹, whose two terms lie on opposite sides of the diagonal."""
     lower, upper = inverse_factors(*primals)
     both = contract("ij,jk,kl->il", lower, tangents[0], upper)

@@ -83,7 +83,7 @@ def _cost_rules(model: Prepared, costs: Array, limits: Array) -> list[Fault]:
     worst = jnp.where(jnp.isfinite(costs), 0, costs).sum(2)
     return [
         Fault(model.live & (worst != 0), "a cost of {place} is {value}", worst),
-        Fault(~(limits.min() > -jnp.inf), "a limit is {value}", limits.min()),
+        Fault(~(limits > -jnp.inf).all(), "a limit is {value}", limits.min()),
     ]
 
 
@@ -145,9 +145,8 @@ def _reached(model: Prepared, taken: Array) -> Array:
 def _circles(model: Prepared, flows: Array) -> Array:
     """Whether some flow circles where the rest never goes, which no policy can reproduce."""
     reached = _reached(model, flows > roundoff(flows.dtype) * flows.max())
-    return (
-        jnp.where(reached[:, None], 0, flows).max() > relative_tolerance(flows.dtype) * flows.max()
-    )
+    stranded = jnp.where(reached[:, None], 0, flows)
+    return stranded.max() > relative_tolerance(flows.dtype) * flows.max()
 
 
 def _policy(model: Prepared, flows: Array, prices: Array) -> Array:

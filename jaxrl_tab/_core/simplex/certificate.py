@@ -60,8 +60,10 @@ def certify(scaled: Scaled, tableau: Tableau, ending: Ending) -> tuple[Point, Po
 
 def _point_and_ray(constraints: Constraints, tableau: Tableau, edge: Array) -> tuple[Point, Point]:
     limits = jnp.stack([constraints.limits, jnp.zeros_like(constraints.limits)])
-    both = jax.vmap(lambda b, x: _solve(constraints._replace(limits=b), tableau, x))(
-        limits, jnp.stack([jnp.zeros_like(edge), edge])
+    edges = jnp.stack([jnp.zeros_like(edge), edge])
+    # On a CPU, two products with a vector are much faster than one with a pair of them.
+    both = lax.map(
+        lambda x: _solve(constraints._replace(limits=x[0]), tableau, x[1]), (limits, edges)
     )
     return jax.tree.map(lambda x: x[0], both), jax.tree.map(lambda x: x[1], both)
 

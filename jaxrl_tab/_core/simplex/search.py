@@ -91,7 +91,7 @@ class _Round(NamedTuple):
     steps: Array
     idle: Array
     retries: Array
-    """The number of rounds that claimed an answer, and were wrong. It starts at -1 for a hint."""
+    """The number of rounds that found no step left to take. It starts at -1 for a hint."""
     worn: Array
     """Whether pivots have added rounding to the tableau since it was built."""
     status: Array
@@ -123,9 +123,8 @@ def _rounds(scaled: Scaled, hint: Array | None, max_steps: Array) -> _Round:
         budget = jnp.where(opening | last.done, 0, jnp.minimum(stride, max_steps - last.steps))
         start = Walk(tableau, values, prices, last.steps, last.idle)
         # As a last resort, small entries are taken to be real.
-        tolerance = pivot_tolerance(tableau.table) / jnp.where(last.retries < 3, 1, 32).astype(
-            dtype
-        )
+        fineness = jnp.where(last.retries < 3, 1, 32).astype(dtype)
+        tolerance = pivot_tolerance(tableau.table) / fineness
         end, ending = walk(scaled.primal, start, last.steps + budget, tolerance)
 
         primal, dual, status = certify(scaled, end.tableau, ending)
