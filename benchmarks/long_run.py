@@ -14,6 +14,9 @@ from benchmarks.cells import Cell
 from benchmarks.peers import ABSENT, CHECKED_PROBLEMS, TOLERANCE, Run, time_on_host
 from benchmarks.timing import Row, best_peer, jitted_seconds, median_seconds
 
+Sizes = tuple[tuple[int, int], ...]
+"""Pairs of a batch size and a number of states."""
+
 _HIGHEST = lax.Precision.HIGHEST
 _SIZES = ((2048, 16), (256, 64), (32, 256), (4, 1024))
 
@@ -70,34 +73,35 @@ def _gain_gradient(mdps: tab.MDP) -> Array:
     return jax.grad(total)(mdps.rewards)
 
 
-def average_rows(sizes: tuple[tuple[int, int], ...] = _SIZES) -> Iterator[Row]:
-    for batch, states in sizes:
-        arrivals = jnp.linspace(0.3, 0.7, batch)
-        queue = tab.problems.queue(
-            capacity=states - 1, arrival=arrivals, holding_cost=1 / states, discount=1
-        )
-        rewards = jnp.broadcast_to(queue.rewards / 7, (batch, *queue.rewards.shape[-2:]))
-        families = {
-            "garnet": Cell("", "garnet", batch, states).build(),
-            "queue": tab.MDP(queue.transitions, rewards, 1),
-        }
-        for family, mdps in families.items():
+def _garnets(batch: int, states: int) -> tab.MDP:
+    return Cell("", "garnet", batch, states).build()
+
+
+def _queues(batch: int, states: int) -> tab.MDP:
+    """With costs of at most 1, so that the tolerance means the same as for the garnets."""
+    arrivals = jnp.linspace(0.3, 0.7, batch)
+    queue = tab.problems.queue(
+        capacity=states - 1, arrival=arrivals, holding_cost=1 / states, discount=1
+    )
+    rewards = jnp.broadcast_to(queue.rewards / 7, (batch, *queue.rewards.shape[-2:]))
+    return tab.MDP(queue.transitions, rewards, 1)
+
+
+def average_rows(garnets: Sizes = _SIZES, queues: Sizes = ((2048, 16), (64, 64))) -> Iterator[Row]:
+    for family, build, sizes in (("garnet", _garnets, garnets), ("queue", _queues, queues)):
+        for batch, states in sizes:
+            mdps = build(batch, states)
             name = f"average reward, {batch:,} × {family} of {states} states"
             seconds, result = jitted_seconds(tab.mdp.average_reward, mdps)
             if not result.converged.all():
                 raise RuntimeError(f"{name} did not converge")
-            peer = best_peer(_average_peers(mdps), result.gain[:, 0], 4 * TOLERANCE)
-            yield name, seconds, *peer
-            if family == "garnet":
-                yield (
-                    f"{name}, with its gradient",
-                    jitted_seconds(_gain_gradient, mdps)[0],
-                    "",
-                    np.nan,
-                )
+            yield name, seconds, *best_peer(_average_peers(mdps), result.gain[:, 0], 4 * TOLERANCE)
+            if states == 64:
+                seconds = jitted_seconds(_gain_gradient, mdps)[0]
+                yield f"{name}, with its gradient", seconds, "", np.nan
 
 
-def stationary_rows(sizes: tuple[tuple[int, int], ...] = _SIZES) -> Iterator[Row]:
+def stationary_rows(sizes: Sizes = _SIZES) -> Iterator[Row]:
     def by_quantecon(transitions: np.ndarray, _: np.ndarray) -> np.ndarray:
         from quantecon.markov import MarkovChain
 
@@ -147,9 +151,9 @@ def _shares(states: Any, mdp: tab.MDP) -> np.ndarray:
 
 def simulation_rows(
     sizes: tuple[tuple[int, int, int], ...] = (
-        (1024, 1000, 16),
-        (1024, 1000, 64),
-        (1024, 1000, 1024),
+        (1000, 1000, 16),
+        (1000, 1000, 64),
+        (1000, 1000, 256),
         (1, 1_000_000, 64),
     ),
 ) -> Iterator[Row]:
