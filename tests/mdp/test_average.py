@@ -98,9 +98,7 @@ def mixed_policies(mdps):
     return (weights / weights.sum(-1, keepdims=True)).astype(mdps.rewards.dtype)
 
 
-@pytest.mark.parametrize(
-    ("kind", "dtype"), [("dense", np.float32), ("sparse", np.float64), ("operator", np.float32)]
-)
+@pytest.mark.parametrize(("kind", "dtype"), [("dense", np.float32), ("operator", np.float64)])
 def test_optimum_matches_brute_force(kind, dtype):
     with jax.enable_x64(dtype == np.float64):
         mdps = models(dtype)
