@@ -1,5 +1,6 @@
 """`python -m benchmarks`: print a Markdown table, and write every figure as JSON."""
 
+import importlib
 import json
 import re
 import statistics
@@ -14,6 +15,7 @@ from benchmarks import peers as peer_solvers
 from benchmarks.cells import cells
 from benchmarks.measure import measure
 
+_SUITES = ("large", "criteria", "long_run", "programs", "scaling")
 _INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
 _COLUMNS = (
     "cell",
@@ -60,9 +62,20 @@ def _summary(rows: list[dict[str, Any]]) -> Iterator[str]:
                 yield f"{group}, {label}: geometric mean {mean:.1f}x, lowest {min(ratios):.1f}x"
 
 
+def _run_suite(name: str, report: dict[str, Any], output: Path) -> None:
+    """A suite's module yields `Row`s, for work that is not a batch of discounted tables."""
+    typer.echo(f"\n{_line((name, 'ms', 'best peer', 'peer ms', 'speedup'))}\n{_line(['---'] * 5)}")
+    for row in importlib.import_module(f"benchmarks.{name}").rows():
+        label, seconds, peer, peer_seconds = row
+        compared = (peer, f"{peer_seconds * 1e3:,.1f}", f"{peer_seconds / seconds:.1f}x")
+        typer.echo(_line((label, f"{seconds * 1e3:,.1f}", *(compared if peer else "---"))))
+        report["suites"].setdefault(name, []).append(row if peer else row[:2])
+        output.write_text(json.dumps(report, indent=1))
+
+
 def main(
     pattern: Annotated[
-        str, typer.Argument(help="Run the cells whose names match this regex.")
+        str, typer.Argument(help="Run the cells and suites whose names match this regex.")
     ] = "",
     quick: Annotated[bool, typer.Option(help="Only four small cells.")] = False,
     peers: Annotated[bool, typer.Option(help="Time the other solvers too.")] = True,
@@ -73,24 +86,30 @@ def main(
     chosen = [
         cell for cell in cells(device.platform == "cpu", quick) if re.search(pattern, cell.name)
     ]
-    if not chosen:
+    suites = [] if quick or not peers else [name for name in _SUITES if re.search(pattern, name)]
+    if not chosen and not suites:
         raise typer.BadParameter(
-            f"no cell matches {pattern!r}; names look like main/grid/256x64x4/0.99"
+            f"no cell matches {pattern!r}; names look like main/grid/256x64x4/0.99, "
+            f"and the suites are {', '.join(_SUITES)}"
         )
     report: dict[str, Any] = {
         "device": device.device_kind,
         "jax": jax.__version__,
         "absent": peer_solvers.ABSENT,
         "rows": [],
+        "suites": {},
     }
     absent = ", ".join(peer_solvers.ABSENT) or "none"
     typer.echo(f"{device.device_kind}, JAX {jax.__version__}; absent peers: {absent}\n")
-    typer.echo(_line(_COLUMNS) + "\n" + _line("---" for _ in _COLUMNS))
+    if chosen:
+        typer.echo(_line(_COLUMNS) + "\n" + _line("---" for _ in _COLUMNS))
     for cell in chosen:
         report["rows"].append(measure(cell, peers))
         typer.echo(_line(_entries(report["rows"][-1])))
         output.write_text(json.dumps(report, indent=1))
     typer.echo("\n" + "\n".join(_summary(report["rows"])))
+    for name in suites:
+        _run_suite(name, report, output)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Linear programs against HiGHS, and Whittle indices against markovianbandit.
 
-`python -m benchmarks.programs` prints the rows. We run in float32, and the peers in float64.
+We run in float32, and the peers in float64.
 """
 
 import importlib.util
@@ -13,10 +13,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import jaxrl_tab as tab
-from benchmarks.timing import median_seconds
+from benchmarks.timing import Row, median_seconds
 from jaxrl_tab._core.simplex import Program, maximise
-
-Row = tuple[str, float, str, float]
 
 _DISCOUNT = 0.99
 _PEER_PROBLEMS = 16
@@ -116,11 +114,3 @@ def _whittle(batch: int, states: int) -> Row:
 
     name = f"whittle/{batch}x{states}"
     return _compare(name, lambda: tab.mdp.whittle_indices(arms).indices, "markovianbandit", peer)
-
-
-if __name__ == "__main__":
-    for name, seconds, peer, peer_seconds in rows():
-        speedup = peer_seconds / seconds
-        print(
-            f"{name:28}{1e3 * seconds:9.1f} ms  {peer} {1e3 * peer_seconds:.1f} ms  {speedup:.1f}x"
-        )

@@ -12,9 +12,7 @@ import jax
 import numpy as np
 
 import jaxrl_tab as tab
-from benchmarks.timing import median_seconds
-
-Row = tuple[str, float, str, float]
+from benchmarks.timing import Row, median_seconds
 
 _BATCHES = ((65_536, 16), (4_096, 64))
 """The numbers of problems and of states."""

@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+SHORT = 32
+"""The longest axis that is worth spelling out."""
+
 
 def sums(terms: Sequence[Array], axis: int) -> Sequence[Array]:
     return _reduce(lax.add, 0, terms, axis)
@@ -62,7 +65,7 @@ def rough_argmax(table: Array) -> Array:
 def short_sum(term: Callable[..., Array], *arrays: Array, axis: int) -> Array:
     """The sum of `term(*arrays)` along an axis. If that is short it is spelled out, and fuses."""
     length = arrays[0].shape[axis]
-    if length > 32:
+    if length > SHORT:
         return term(*arrays).sum(axis)
     slices = ([lax.index_in_dim(x, i, axis, keepdims=False) for x in arrays] for i in range(length))
     return functools.reduce(lax.add, (term(*parts) for parts in slices))

@@ -1,6 +1,7 @@
 """How a solver ended, for each problem of a batch."""
 
 import enum
+from typing import Any
 
 
 class Status(enum.IntEnum):
@@ -24,6 +25,17 @@ class Status(enum.IntEnum):
     """An observation has probability zero."""
     INVALID = 8
     """The input is not a valid problem, and its results are NaN."""
+
+
+class Judged:
+    """A result with a `status`."""
+
+    status: Any
+
+    @property
+    def converged(self) -> Any:
+        """`[...]` whether each status is `CONVERGED`."""
+        return self.status == Status.CONVERGED.value
 
 
 class InvalidModelError(ValueError):

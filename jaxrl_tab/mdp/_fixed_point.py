@@ -14,7 +14,7 @@ from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.mdp._answer import Answer, Facts, boltzmann, d_log_policy, held_backup
 from jaxrl_tab.mdp._dynamics import continuation, resolve
 from jaxrl_tab.mdp._search.plan import Plan
-from jaxrl_tab.mdp._search.problem import Problem, Settings, best_action
+from jaxrl_tab.mdp._search.problem import Problem, Settings, best_action, step_limit
 from jaxrl_tab.mdp.solution import Evaluation, Path
 from jaxrl_tab.models.validation import Prepared
 
@@ -28,10 +28,8 @@ def certified_values(
     temperature: Array | None = None,
 ) -> tuple[Evaluation, Array]:
     """Solve `model`, or evaluate its policy if it has one."""
-    if max_steps is None:
-        # Policy iteration may need a step for each state, when reward lies down a corridor.
-        max_steps = jnp.int32(1000 + 4 * len(model.rewards))
-    answer = _fixed_point(plan, model, Settings(temperature, init, tol, max_steps))
+    settings = Settings(temperature, init, tol, step_limit(max_steps, model))
+    answer = _fixed_point(plan, model, settings)
     return answer.published(model.valid, model.initial, answer.values, model.policy is not None)
 
 

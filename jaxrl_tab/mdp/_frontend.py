@@ -1,6 +1,7 @@
 """What every public MDP function does around its algorithm: check, batch, compile and report."""
 
 import dataclasses
+import numbers
 from typing import Any
 
 import jax
@@ -17,9 +18,9 @@ from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.time_varying import TimeVarying
 from jaxrl_tab.models.validation import Prepared
 
-_COUNTS = ("policy", "max_steps")
+_COUNTS = ("policy", "max_steps", "key")
 _REMEDIES = {
-    Status.MAX_STEPS: "ran out of steps; raise max_steps, or resume with init=solution.values",
+    Status.MAX_STEPS: "ran out of steps; raise max_steps, or resume tab.solve with init=values",
     Status.STALLED: "reached the rounding floor; use float64, a larger tol or a smaller discount",
     Status.DIVERGED: "overflowed; use float64, scale the rewards down or lower the discount",
     Status.UNBOUNDED: "goes on for ever, with no finite total; lower the discount, or let it end",
@@ -67,9 +68,7 @@ def run(algorithm: Algorithm, mdp: Model | TimeVarying, **arguments: tuple[Any, 
     varying = algorithm.timed and isinstance(mdp, TimeVarying)
     model = require_model(getattr(mdp, "stages", None) if varying else mdp)
     given = {
-        name: (as_array(name, x, floating=name not in _COUNTS), axes)
-        for name, (x, axes) in arguments.items()
-        if x is not None
+        name: (_argument(name, x), axes) for name, (x, axes) in arguments.items() if x is not None
     }
     mdp.check(**given)
     arrays = {name: array for name, (array, _) in given.items()}
@@ -82,6 +81,12 @@ def run(algorithm: Algorithm, mdp: Model | TimeVarying, **arguments: tuple[Any, 
     if model.names is not None and hasattr(result, "names"):
         return dataclasses.replace(result, names=model.names)
     return result
+
+
+def _argument(name: str, value: Any) -> Any:
+    if name == "max_steps" and isinstance(value, numbers.Real):
+        return int(min(float(value), 2**31 - 1))
+    return as_array(name, value, floating=name not in _COUNTS)
 
 
 def finished(model: Prepared, result: Any) -> tuple[Any, Array]:

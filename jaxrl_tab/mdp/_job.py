@@ -34,6 +34,8 @@ class Algorithm(NamedTuple):
     """Whether the function finds bad rows of the transitions by itself."""
     timed: bool = False
     """Whether each leaf of the model, its policy included, starts with an axis for time."""
+    rules: Callable[..., list[Fault]] | None = None
+    """`(model, **arrays) ->` what else the function needs of its input."""
 
 
 class Job(NamedTuple):
@@ -67,6 +69,8 @@ class Job(NamedTuple):
         if (temperature := arrays.get("temperature")) is not None:
             message = "temperature is {value:g}, but must be positive and finite"
             faults.append(Fault(~_is_positive(temperature), message, temperature))
+        if self.algorithm.rules is not None:
+            faults += self.algorithm.rules(model, **arrays)
         return model, faults + (row_faults(model) if with_rows else [])
 
     def one_problem(self, mdp: Model, arrays: Arrays) -> tuple[Any, Array]:
@@ -145,7 +149,7 @@ def _cast(mdp: Model, arrays: dict[str, Any]) -> tuple[Model, Arrays]:
 
     def cast(name: str, array: Any) -> Array:
         floating = jnp.issubdtype(jnp.result_type(array), jnp.floating)
-        if name in MASKS or (name == "parameters" and not floating):
+        if name in MASKS or (name in ("parameters", "key") and not floating):
             return jnp.asarray(array)
         is_index = name in ("successors", "max_steps") or (name == "policy" and not floating)
         return jax.lax.convert_element_type(array, jnp.int32 if is_index else dtype)

@@ -4,12 +4,11 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_tab._core.pytree import STATIC, pytree
-from jaxrl_tab._core.status import InvalidModelError, Status
+from jaxrl_tab._core.status import InvalidModelError, Judged, Status
 from jaxrl_tab.mdp._frontend import (
     Algorithm,
     blanked,
@@ -19,7 +18,7 @@ from jaxrl_tab.mdp._frontend import (
     run,
 )
 from jaxrl_tab.mdp._long_run import gain_and_bias, limiting_distribution
-from jaxrl_tab.mdp._search.problem import Settings
+from jaxrl_tab.mdp._search.problem import Settings, step_limit
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.validation import Prepared
@@ -27,7 +26,7 @@ from jaxrl_tab.models.validation import Prepared
 
 @pytree
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AverageReward:
+class AverageReward(Judged):
     """A policy with its gain and bias. `...` stands for the batch axes.
 
     Attributes:
@@ -49,11 +48,6 @@ class AverageReward:
     steps: Array
     status: Array
     names: Names | None = dataclasses.field(default=None, metadata=STATIC)
-
-    @property
-    def converged(self) -> Array:
-        """`[...]` whether each status is `CONVERGED`."""
-        return self.status == Status.CONVERGED.value
 
 
 def average_reward(
@@ -86,8 +80,6 @@ def average_reward(
         ...     print(result.gain, result.bias, result.policy)
         [3.24 3.24 3.24] [-6.48 -2.88  1.12] [0 0 0]
     """
-    if isinstance(max_steps, int | float | np.integer):
-        max_steps = int(min(max_steps, 2**31 - 1))
     return run(
         Algorithm(_average_reward, checks_rows=True),
         _without_continuation(mdp),
@@ -127,9 +119,7 @@ def _without_continuation(mdp: Model) -> Model:
 def _average_reward(
     model: Prepared, tol: Array | None = None, max_steps: Array | None = None
 ) -> tuple[AverageReward, Array]:
-    if max_steps is None:
-        max_steps = jnp.int32(1000 + 4 * len(model.rewards))
-    terms, facts = gain_and_bias(model, Settings(None, None, tol, max_steps))
+    terms, facts = gain_and_bias(model, Settings(None, None, tol, step_limit(max_steps, model)))
     valid = model.valid & (facts.status != Status.INVALID.value)
     result = AverageReward(
         gain=blanked(valid, terms[0]),

@@ -12,19 +12,19 @@ from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.precision import contract, finite, relative_tolerance, roundoff
 from jaxrl_tab._core.pytree import STATIC, pytree
 from jaxrl_tab._core.simplex import find_vertex, follow_vertex, has_point
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.status import Judged, Status
 from jaxrl_tab.mdp._dynamics import action_weights
 from jaxrl_tab.mdp._flows import Flows, require_small
 from jaxrl_tab.mdp._frontend import Algorithm, blanked, run
 from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.names import Names
-from jaxrl_tab.models.validation import Fault, Prepared, none_broken
+from jaxrl_tab.models.validation import Fault, Prepared
 
 
 @pytree
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ConstrainedSolution:
+class ConstrainedSolution(Judged):
     """The best policy within the limits. Its numbers are NaN if there is none.
 
     Attributes:
@@ -46,11 +46,6 @@ class ConstrainedSolution:
     steps: Array
     status: Array
     names: Names | None = dataclasses.field(default=None, metadata=STATIC)
-
-    @property
-    def converged(self) -> Array:
-        """`[...]` whether each status is `CONVERGED`."""
-        return self.status == Status.CONVERGED.value
 
 
 def constrained(mdp: Model, costs: ArrayLike, limits: ArrayLike) -> ConstrainedSolution:
@@ -75,7 +70,8 @@ def constrained(mdp: Model, costs: ArrayLike, limits: ArrayLike) -> ConstrainedS
         >>> print(f"{best.start_value:.2f} {best.costs[0]:.2f}")
         24.49 8.00
     """
-    algorithm = Algorithm(_constrained, (Plan.of(require_small(mdp), "exact").total,))
+    may_last = Plan.of(require_small(mdp), "exact").total
+    algorithm = Algorithm(_constrained, (may_last,), rules=_cost_rules)
     return run(algorithm, mdp, costs=(costs, "SAC"), limits=(limits, "C"))
 
 
@@ -90,7 +86,6 @@ def _cost_rules(model: Prepared, costs: Array, limits: Array) -> list[Fault]:
 def _constrained(
     model: Prepared, may_last: bool, costs: Array, limits: Array
 ) -> tuple[ConstrainedSolution, Array]:
-    model = model.only_if(none_broken(_cost_rules(model, costs, limits)))
     costs = jnp.where(model.live[..., None], costs, 0)
     # Without a discount, flow could circle in states that nothing leads to.
     usable = model.legal & _reached(model, model.legal)[:, None] if may_last else model.legal

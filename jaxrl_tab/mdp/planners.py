@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_tab.mdp._fixed_point import certified_values
@@ -158,8 +157,6 @@ def policy_iteration(
 
 
 def _plan(method: Method, mdp: Any, tol: Any, max_steps: Any, init: Any, **more: Any) -> Any:
-    if isinstance(max_steps, int | float | np.integer):
-        max_steps = int(min(max_steps, 2**31 - 1))
     algorithm = Algorithm(
         certified_values, (Plan.of(require_model(mdp), method),), checks_rows=True
     )

@@ -54,8 +54,6 @@ def linear_program(
         >>> print(solution.values.round(2), solution.occupancy.sum().round(2))
         [26.24 29.48 33.48] 10.0
     """
-    if isinstance(max_steps, int | float):
-        max_steps = int(min(max_steps, 2**31 - 1))
     algorithm = Algorithm(_linear_program, (Plan.of(require_small(mdp), "exact"),))
     return run(algorithm, mdp, init=(init, "S"), tol=(tol, ""), max_steps=(max_steps, ""))
 

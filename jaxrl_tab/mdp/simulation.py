@@ -113,7 +113,7 @@ def simulate(
         Algorithm(_simulate, options, timed=True),
         mdp,
         policy=given,
-        parameters=(_words(keys, start), "W"),  # Integers under this name are not made floating.
+        key=(_words(keys, start), "W"),
         rewards=_with_time(model, "rewards", "U", varying),
         transition_rewards=_with_time(model, "transition_rewards", "V", varying),
     )
@@ -156,16 +156,16 @@ def _simulate(
     trajectories: bool,
     generator: Any,
     has_start: bool,
-    parameters: Array,
+    key: Array,
     rewards: Array,
     transition_rewards: Array | None = None,
 ) -> tuple[Episodes, Array]:
     valid, start = stages.valid[0], None
     if has_start:
-        parameters, start = parameters[:-1], parameters[-1]
+        key, start = key[:-1], key[-1]
         exists = start < stages.terminal.shape[1]
         valid, start = valid & exists, jnp.where(exists, start, 0).astype(jnp.int32)
-    key = jax.random.wrap_key_data(parameters, impl=generator)
+    key = jax.random.wrap_key_data(key, impl=generator)
     paid = jax.tree.map(lambda x: x.reshape(-1, *x.shape[-3:]), transition_rewards)
     sampler = Sampler.of(stages.rows, rewards.reshape(-1, *rewards.shape[-2:]), paid)
     returns, lengths, path = roll_out(key, stages, sampler, start, steps, trajectories)

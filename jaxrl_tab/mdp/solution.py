@@ -6,7 +6,7 @@ import enum
 from jax import Array
 
 from jaxrl_tab._core.pytree import STATIC, pytree
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.status import Judged
 from jaxrl_tab.models.names import Names
 
 
@@ -35,7 +35,7 @@ class Path(enum.IntEnum):
 
 @pytree
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Evaluation:
+class Evaluation(Judged):
     """The values of a policy. `...` stands for the batch axes.
 
     Over a horizon H, an axis for time follows them: of H + 1 in `values`, and of H in other tables.
@@ -59,11 +59,6 @@ class Evaluation:
     status: Array
     path: Array
     names: Names | None = dataclasses.field(default=None, metadata=STATIC)
-
-    @property
-    def converged(self) -> Array:
-        """`[...]` whether each status is `CONVERGED`."""
-        return self.status == Status.CONVERGED.value
 
 
 @pytree

@@ -13,17 +13,17 @@ from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import pytree
-from jaxrl_tab._core.status import InvalidModelError, Status
+from jaxrl_tab._core.status import InvalidModelError, Judged, Status
 from jaxrl_tab.mdp._flows import require_small
 from jaxrl_tab.mdp._frontend import Algorithm, run
 from jaxrl_tab.mdp._penalty_sweep import ACTIVE, Switches, has_choice, opening_table, sweep
 from jaxrl_tab.models.base import Model
-from jaxrl_tab.models.validation import Fault, Prepared, none_broken
+from jaxrl_tab.models.validation import Fault, Prepared
 
 
 @pytree
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WhittleIndices:
+class WhittleIndices(Judged):
     """The indices of an arm. `...` stands for the batch axes.
 
     Attributes:
@@ -59,7 +59,7 @@ def whittle_indices(mdp: Model) -> WhittleIndices:
     """
     if require_small(mdp).num_actions != 2:
         raise InvalidModelError(f"an arm has 2 actions, to rest and to act, not {mdp.num_actions}")
-    return run(Algorithm(_whittle_indices), mdp)
+    return run(Algorithm(_whittle_indices, rules=_arm_rules), mdp)
 
 
 def _arm_rules(model: Prepared) -> list[Fault]:
@@ -72,7 +72,6 @@ def _arm_rules(model: Prepared) -> list[Fault]:
 
 
 def _whittle_indices(model: Prepared) -> tuple[WhittleIndices, Array]:
-    model = model.only_if(none_broken(_arm_rules(model)))
     penalties, _, indexable, status = _switches(model)
     status = jnp.where(model.valid, status, Status.INVALID.value)
     indexable &= status < Status.DIVERGED.value

@@ -16,7 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxrl_tab._core.implicit import partial_jvp
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.pytree import STATIC, pytree
-from jaxrl_tab._core.reductions import short_sum
+from jaxrl_tab._core.reductions import SHORT, short_sum
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.status import InvalidModelError
 
@@ -71,9 +71,16 @@ class Successors(NamedTuple):
     probabilities: Array
 
     def expect(self, values: Array) -> Array:
-        return short_sum(
-            lambda p, i: p * look_up(values, i), self.probabilities, self.states, axis=2
-        )
+        def term(chances: Array, states: Array) -> Array:
+            return chances * look_up(values, states)
+
+        if self.states.shape[2] <= SHORT:
+            return short_sum(term, self.probabilities, self.states, axis=2)
+        # One slot at a time, so that a batch of values never holds `[S, A, K]` for each problem.
+        add = jax.checkpoint(lambda total, slot: (total + term(*slot), None))
+        slots = jnp.moveaxis(self.probabilities, 2, 0), jnp.moveaxis(self.states, 2, 0)
+        first = term(slots[0][0], slots[1][0])
+        return jax.lax.scan(add, jnp.zeros_like(first), slots)[0]
 
     def mass(self) -> Array:
         return short_sum(lambda p: p, self.probabilities, axis=2)

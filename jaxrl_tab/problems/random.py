@@ -16,6 +16,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrl_tab._core.batching import map_leading_axes
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.sampling import as_keys
 from jaxrl_tab.models.sparse import SparseMDP
 from jaxrl_tab.problems._parameters import check_sizes
 
@@ -116,11 +117,7 @@ def _shape(batch: int | Sequence[int], states: int, actions: int) -> tuple[int, 
 def _draw(
     rows: Callable[..., Any] | None, key: Array, shape: tuple[int, ...], dtype: Any, *options: int
 ) -> tuple[Any, Array]:
-    if not hasattr(key, "dtype"):
-        raise TypeError(f"key must come from jax.random.key(seed), not be {type(key).__name__}")
-    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
-    return _draw_each(key, rows, shape, dtype, options)
+    return _draw_each(as_keys(key), rows, shape, dtype, options)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))

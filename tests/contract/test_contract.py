@@ -22,34 +22,44 @@ def contract(request):
 
 
 def floating_fields(model):
-    return {name: x for name, x in vars(model).items() if x is not None and x.dtype.kind == "f"}
+    arrays = {name: x for name, x in vars(model).items() if hasattr(x, "dtype")}
+    return {name: x for name, x in arrays.items() if x.dtype.kind == "f"}
 
 
-def test_eager_jit_and_nested_vmap_agree(contract):
+def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(contract):
     models = contract.source.build(BATCH)
     eager = contract.function(models)
     assert eager.dtype == jnp.float32
     assert eager.shape[:2] == BATCH
     assert np.isfinite(eager).all()
-    nested = jax.jit(jax.vmap(jax.vmap(contract.function), in_axes=1, out_axes=1))
-    np.testing.assert_allclose(nested(models), eager, **CLOSE)
-    single = jax.jit(contract.function)(jax.tree.map(lambda x: x[1, 2], models))
-    np.testing.assert_allclose(single, eager[1, 2], **CLOSE)
+    good = np.arange(6).reshape(BATCH) != 4
+
+    @jax.jit
+    def run(models):
+        def masked_loss(scale):
+            def one(model):  # Every problem shares `scale`.
+                scaled = {"rewards": scale * model.rewards, "discount": scale * model.discount}
+                return contract.function(dataclasses.replace(model, **scaled))
+
+            result = jax.vmap(jax.vmap(one), in_axes=1, out_axes=1)(models)
+            return jnp.where(good, result.reshape(*BATCH, -1).sum(2), 0).sum(), result
+
+        return jax.grad(masked_loss, has_aux=True)(jnp.float32(1))
+
+    clean_gradient, clean = run(models)
+    np.testing.assert_allclose(clean, eager, **CLOSE)
+    gradient, result = run(contract.source.spoil(models, (1, 1)))
+    assert np.isnan(result[1, 1]).all()
+    chex.assert_trees_all_equal(result[good], clean[good])
+    chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
 def test_new_numbers_and_names_do_not_retrace(contract):
     contract.function(contract.source.build(BATCH))
     other = contract.source.build(BATCH, seed=1)
-    named = dataclasses.replace(other, names=tab.Names(actions="abc"))
+    named = dataclasses.replace(other, names=tab.Names(actions="abc"[: other.num_actions]))
     with jax.no_tracing(True):
         contract.function(named)
-
-
-def test_precision_follows_the_arrays(contract, x64):
-    for dtype in (np.float32, np.float64):
-        assert jax.eval_shape(contract.function, contract.source.build(BATCH, dtype)).dtype == dtype
-    lowered = jax.jit(contract.function).lower(contract.source.build(BATCH, np.float32))
-    assert not re.search(r"\dxf64>", lowered.as_text())
 
 
 def test_derivatives_match_finite_differences(contract, x64):
@@ -58,12 +68,14 @@ def test_derivatives_match_finite_differences(contract, x64):
     rng = np.random.default_rng(2)
     # Small enough that distributions stay within their tolerance, and zeros stay zero.
     direction = {name: x * rng.uniform(-1, 1, x.shape) for name, x in fields.items()}
-    for name in ("transitions", "initial"):
+    for name in (contract.source.shared_field, "initial"):
         direction[name] -= fields[name] * direction[name].sum(-1, keepdims=True)
 
     def along(t):
         moved = {name: x + t * direction[name] for name, x in fields.items()}
-        return jnp.sin(contract.function(dataclasses.replace(model, **moved))).sum()
+        result = contract.function(dataclasses.replace(model, **moved))
+        assert result.dtype == jnp.float64
+        return jnp.sin(result).sum()
 
     def orders(t):
         def two(t):
@@ -84,6 +96,7 @@ def test_derivatives_match_finite_differences(contract, x64):
     assert np.abs(here[1:]).min() > 1e-4
 
 
+@pytest.mark.parametrize("contract", [x for x in CONTRACTS if CONTRACTS[x].shares], indirect=True)
 def test_a_shared_array_is_not_copied(contract):
     models = contract.source.build((512,), large=True)
     shared = getattr(models, contract.source.shared_field)
@@ -100,27 +113,8 @@ def test_a_shared_array_is_not_copied(contract):
     assert usage.temp_size_in_bytes < 512 * shared.nbytes * 0.8
 
 
-def test_one_bad_problem_spoils_nothing_else(contract):
-    models = contract.source.build((3,))
-    good = np.array([True, False, True])
-
-    @jax.jit
-    def run(models):
-        def masked_loss(discount):
-            result = contract.function(dataclasses.replace(models, discount=discount))
-            return jnp.where(good, result.reshape(3, -1).sum(1), 0).sum(), result
-
-        return jax.grad(masked_loss, has_aux=True)(jnp.float32(0.7))
-
-    clean_gradient, clean = run(models)
-    gradient, result = run(contract.source.spoil(models, 1))
-    assert np.isnan(result[1]).all()
-    chex.assert_trees_all_equal(result[good], clean[good])
-    chex.assert_trees_all_equal(gradient, clean_gradient)
-
-
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_lowers_with_full_precision_products(contract, platform):
+def test_lowers_in_its_own_precision_with_full_products(contract, platform, x64):
     models = contract.source.build(BATCH)
 
     def total(fields):
@@ -130,6 +124,7 @@ def test_lowers_with_full_precision_products(contract, platform):
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot" in line]
     # Squarings in bfloat16 only propose steps; every float32 product must be exact.
-    assert products
+    assert products or contract.source.kind == "sparse"
     assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
     assert "callback" not in program
+    assert not re.search(r"\dxf64>", program)

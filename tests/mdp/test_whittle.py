@@ -105,7 +105,7 @@ def test_terminal_states_and_forced_actions():
 def test_bad_arms_are_refused_and_hopeless_rounding_is_reported():
     with pytest.raises(tab.InvalidModelError, match="2 actions, to rest and to act, not 3"):
         tab.mdp.whittle_indices(tab.MDP(np.ones((1, 3, 1)), np.ones((1, 3)), 0.9))
-    with pytest.raises(tab.InvalidModelError):
+    with pytest.raises(tab.InvalidModelError, match="discount is 1, but an index needs it below 1"):
         tab.mdp.whittle_indices(arms(*draw("mixing"), 1, np.float32))
     with pytest.warns(tab.ConvergenceWarning, match="STALLED"):
         tab.mdp.whittle_indices(arms(*draw("sticky"), 0.9999, np.float32))

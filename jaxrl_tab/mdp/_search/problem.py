@@ -27,6 +27,11 @@ class Settings(NamedTuple):
     max_steps: Array
 
 
+def step_limit(max_steps: Array | None, model: Prepared) -> Array:
+    """Policy iteration may need a step for each state, when reward lies down a corridor."""
+    return jnp.int32(1000 + 4 * len(model.rewards)) if max_steps is None else max_steps
+
+
 class Problem(NamedTuple):
     """One MDP, with what is asked of it."""
 

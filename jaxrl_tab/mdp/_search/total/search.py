@@ -63,7 +63,7 @@ def solve(problem: Problem, _: Outcome) -> Outcome:
         values, log_policy = point.values, None
         stopped = point.policy == choices.open.shape[1]
         actions = jnp.where(stopped, best_action(idling.astype(values.dtype)), point.policy)
-        endless = jnp.where(cycling, jnp.inf, jnp.nan)
+        endless = jnp.where(cycling, jnp.inf, jnp.full_like(values, jnp.nan))
         endless = jnp.where(status == Status.UNBOUNDED.value, endless, found.endless)
     else:
         stopped = worth > -jnp.inf
@@ -135,5 +135,5 @@ def _q_values(choices: Choices, values: Array, endless: Array) -> Array:
     problem = choices.problem
     parts = jnp.stack([values, ~(endless <= 0), ~(endless >= 0)])
     following, rises, falls = jax.vmap(choices.carry_by_action)(parts)
-    following += jnp.where(rises > 0, jnp.inf, 0) - jnp.where(falls > 0, jnp.inf, 0)
+    following = jnp.where(rises > 0, jnp.inf, following) - jnp.where(falls > 0, jnp.inf, falls)
     return problem.rewards + jnp.where(problem.live, following, 0)

@@ -43,10 +43,11 @@ def analyse(choices: Choices, may_stop: Array, preferred: Array) -> Structure:
     policy, safe, trapped, _ = lax.while_loop(lambda carry: carry[-1], avoid_traps, start)
     # A trap that only costs is worth -inf, and is avoided. One that also pays may be worth more.
     unknown = choices.reaching(choices.open, gaining | (trapped & paying.any(1)))
-    endless = jnp.select([gaining, unknown, trapped], [jnp.inf, jnp.nan, -jnp.inf], 0)
+    marks = jnp.array([jnp.inf, jnp.nan, -jnp.inf], choices.leak.dtype)
+    endless = jnp.select([gaining, unknown, trapped], marks)
     lost = unknown | trapped
     policy = jnp.where(lost, safe.shape[1], policy)
-    return Structure(policy, safe & ~lost[:, None], endless.astype(choices.leak.dtype))
+    return Structure(policy, safe & ~lost[:, None], endless)
 
 
 def _attract(
