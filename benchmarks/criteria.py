@@ -14,7 +14,7 @@ from jax import Array, lax
 import jaxrl_tab as tab
 from benchmarks.cells import Cell
 from benchmarks.peers import ABSENT, CHECKED_PROBLEMS, TOLERANCE, time_on_host
-from benchmarks.timing import Row, best_peer, compiled, jitted_seconds
+from benchmarks.timing import Row, best_peer, compiled, jitted_seconds, median_seconds
 
 HORIZON = 100
 _HIGHEST = lax.Precision.HIGHEST
@@ -63,7 +63,8 @@ def _optimistic_iteration(chain: Array, rewards: Array, sweeps: int) -> Array:
 
 def savings_rows(levels: int = 150, shocks: int = 100) -> Iterator[Row]:
     mdp = tab.problems.savings(discount=0.98, wealth_levels=levels, income_levels=shocks)
-    seconds, solution = jitted_seconds(tab.solve, mdp)
+    tab.solve(mdp)
+    seconds, solution = median_seconds(lambda: tab.solve(mdp))
     arrays = (mdp.parameters, mdp.rewards.reshape(levels, shocks, levels))
     runs = (
         (
@@ -73,8 +74,12 @@ def savings_rows(levels: int = 150, shocks: int = 100) -> Iterator[Row]:
         for n in (10, 20, 50, 100)
     )
     allowed = 10 * TOLERANCE * float(np.abs(solution.values).max())
-    name = f"savings {levels} × {shocks}, in {compiled(tab.solve, mdp).megabytes:.0f} MB"
-    yield name, seconds, *best_peer(runs, solution.values, allowed)
+    peer = best_peer(runs, solution.values, allowed)
+    known = compiled(lambda x: tab.solve(dataclasses.replace(x, discount=0.98)), mdp)
+    name, traced = f"savings {levels} × {shocks}", compiled(tab.solve, mdp)
+    yield f"{name}, in {known.megabytes:.0f} MB", seconds, *peer
+    name += f", discount traced, in {traced.megabytes:.0f} MB"
+    yield name, jitted_seconds(tab.solve, mdp)[0], *peer
 
 
 def _iterate_plainly(temperature: float | None, mdp: tab.MDP) -> Array:

@@ -7,7 +7,7 @@ that rounding before the extremes are taken.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,8 +37,8 @@ class Backup(NamedTuple):
     """Σp(V′-V) with the row normalised."""
     error: Array
     """A bound on the rounding in `drift`, in units of the roundoff."""
-    mass: Array
-    """Σp, or NaN if an entry is negative."""
+    mass: Any
+    """Σp, or NaN if an entry is negative. None if the caller checks the rows."""
 
 
 def backup_from_sums(drift: Array, spread: Array, count: Array, mass: Array) -> Backup:
@@ -65,7 +65,9 @@ class Direction(NamedTuple):
     policy: Array
     residual: Array
     """TV - V, less its value in terminal states, or else its least value."""
-    mass: Array
+    mass: Any
+    shrinkage: Array
+    """The factor on the residual that would meet the tolerance."""
 
 
 def unit_error(array: Array) -> float:
@@ -135,14 +137,14 @@ def certify(
     """Judge `values`, for a discount below 1 and no `continuation`."""
     dtype, unit, discount, live = values.dtype, unit_error(values), problem.discount, problem.live
     advantage, error = advantages(problem, values, backup, reward_error(problem))
-    faulty = (live & ~is_unit(backup.mass)).astype(dtype)
     tables = [advantage, advantage + error, advantage - error]
+    checks = [] if backup.mass is None else [(live & ~is_unit(backup.mass)).astype(dtype)]
     if problem.policy is None and problem.temperature is None:
-        residual, upper, lower, faulty = maxima([*tables, faulty], 1)
+        residual, upper, lower, *faults = maxima(tables + checks, 1)
         chosen = best_action(advantage, residual)
     else:
         residual, upper, lower = map(problem.choose, tables)
-        faulty, chosen = faulty.max(1), problem.decide(advantage)
+        faults, chosen = [x.max(1) for x in checks], problem.decide(advantage)
     ended = jnp.where(problem.terminal, residual, -jnp.inf)
     high, low, top, bottom, width, size, peak, trough, fault, ended = maxima(
         [
@@ -154,7 +156,7 @@ def certify(
             jnp.abs(values),
             values + residual,
             -(values + residual),
-            faulty,
+            faults[0] if faults else jnp.zeros_like(residual),
             ended,
         ],
         0,
@@ -188,7 +190,9 @@ def certify(
         path=jnp.full(status.shape, path.value, jnp.int8),
         log_policy=None if temperature is None else log_softmax(advantage, temperature),
     )
-    return estimate, Direction(chosen, residual - resting_level(ended, -bottom), backup.mass)
+    goal = default_tolerance(problem, largest - bound) if problem.tol is None else problem.tol
+    residual -= resting_level(ended, -bottom)
+    return estimate, Direction(chosen, residual, backup.mass, goal / bound)
 
 
 def resting_level(in_terminals: Array, least: Array) -> Array:

@@ -43,13 +43,6 @@ def back_up(rows: Rows, count: Array, mass: Array, values: Array) -> Backup:
     return backup_from_sums(drift, spread, count, mass)
 
 
-def backups(rows: Rows) -> Callable[[Array], Backup]:
-    """`back_up` for a loop. An operator's census is cheaper to repeat than to store."""
-    if isinstance(rows, Operator):
-        return lambda values: back_up(rows, *census(rows), values=values)
-    return functools.partial(back_up, rows, *census(rows))
-
-
 class Chain(NamedTuple):
     """The discounted chain B of a policy."""
 
@@ -96,19 +89,28 @@ def chain_of(
         )
 
     successors = rows.states.reshape(len(policy), -1)
-    chances = _scaled(factors, rows.probabilities).reshape(successors.shape)
-    apply = functools.partial(_multiply_listed, successors, chances, transposed)
+    if by_index:  # Scaling each sum spares a pass over the rows.
+        chances, scales = rows.probabilities[:, 0], factors[:, 0, 0]
+    else:
+        chances = _scaled(factors, rows.probabilities).reshape(successors.shape)
+        scales = jnp.ones_like(chances[:, 0])
+    apply = functools.partial(_multiply_listed, successors, chances, scales, transposed)
     if successors.shape[1] > 1:
         return Chain(apply, functools.partial(krylov.solve, apply))
-    jump = functools.partial(resolvent.by_jumps, successors[:, 0], chances[:, 0], chances.max())
+    steps = _scaled(scales, chances[:, 0])
+    jump = functools.partial(resolvent.by_jumps, successors[:, 0], steps, steps.max())
     return Chain(apply, lambda vector, _: jump(vector, transposed))
 
 
-def _multiply_listed(successors: Array, chances: Array, transposed: bool, vector: Array) -> Array:
+def _multiply_listed(
+    successors: Array, chances: Array, scales: Array, transposed: bool, vector: Array
+) -> Array:
     if transposed:
-        target = jnp.zeros_like(vector).at[successors]
-        return target.add(chances * vector[:, None], mode="drop", wrap_negative_indices=False)
-    return short_sum(lambda p, i: p * resolvent.look_up(vector, i), chances, successors, axis=1)
+        flows = _scaled((scales * vector)[:, None], chances).ravel()
+        target = jnp.zeros_like(vector).at[successors.ravel()]
+        return target.add(flows, mode="drop", wrap_negative_indices=False)
+    totals = short_sum(lambda p, i: p * resolvent.look_up(vector, i), chances, successors, axis=1)
+    return _scaled(scales, totals)
 
 
 def chosen(table: Array, policy: Array) -> Array:

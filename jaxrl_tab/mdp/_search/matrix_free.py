@@ -11,8 +11,9 @@ from jaxrl_tab._core import resolvent
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
 from jaxrl_tab._core.reductions import extremes, maxima, rough_argmax
+from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search import expectation
-from jaxrl_tab.mdp._search.certificate import Direction, resting_level
+from jaxrl_tab.mdp._search.certificate import Backup, Direction, resting_level
 from jaxrl_tab.mdp._search.descent import descend
 from jaxrl_tab.mdp._search.expectation import Chain
 from jaxrl_tab.mdp._search.problem import (
@@ -24,6 +25,8 @@ from jaxrl_tab.mdp._search.problem import (
     starting_values,
 )
 from jaxrl_tab.mdp.solution import Path
+from jaxrl_tab.models.mass import is_unit
+from jaxrl_tab.models.rows import Operator
 
 _LONGEST_STRIDE = 6
 _FORCING = 0.1
@@ -43,15 +46,25 @@ def solve(
         if isinstance(method, int):
             return resolvent.add_terms(chain.apply, residual, residual, method - 1)
         # The error is up to 1/(1-γ) times what is left. Unless that is small, the steps diverge.
-        accuracy = _FORCING * (1 - problem.discount)
+        accuracy = _FORCING * jnp.clip(direction.shrinkage, 1 - problem.discount, 1)
         if method == "exact":
             accuracy = jnp.minimum(accuracy, relative_tolerance(residual.dtype))
         return chain.invert(residual, accuracy)
 
+    rows = problem.rows
+    count, mass = expectation.census(rows)
+    sound = over_actions(None, (problem.live & ~is_unit(mass)).astype(mass.dtype)).max() == 0
+    problem = problem._replace(max_steps=jnp.where(sound, problem.max_steps, 0))
+
+    def back_up(values: Array) -> Backup:
+        # An operator's census is cheaper to repeat than to store.
+        known = expectation.census(rows) if isinstance(rows, Operator) else (count, mass)
+        return expectation.back_up(rows, *known, values)._replace(mass=None)
+
     if method == "fastest":
         problem = problem._replace(start=_opening(problem))
-    back_up = expectation.backups(problem.rows)
-    return descend(problem, earlier, back_up, correct, path=Path.MATRIX_FREE)
+    estimate = descend(problem, earlier, back_up, correct, path=Path.MATRIX_FREE)
+    return estimate._replace(status=jnp.where(sound, estimate.status, Status.INVALID.value))
 
 
 def _chain(problem: Problem, policy: Array) -> Chain:
@@ -85,25 +98,27 @@ def _opening(problem: Problem) -> Array:
     """
 
     def one_step(carry: Any) -> Any:
-        values, previous, stride, steps, running = carry
+        values, previous, left, stride, steps, running = carry
         chain, residual = _greedy_step(problem, values)
         ended = jnp.where(problem.terminal, residual, -jnp.inf)
         high, depth, ended, size = maxima([residual, -residual, ended, jnp.abs(values)], 0)
         span, floor = high + depth, 16 * roundoff(values.dtype) * size
         residual -= resting_level(ended, -depth)
+        # More sweeps help only if what the last ones left is much of the new residual.
+        slow = anywhere(running & (left > _FORCING * span))
+        stride = jnp.minimum(stride << slow.astype(jnp.int32), _LONGEST_STRIDE)
         sums = resolvent.partial_sums(chain.apply, residual, stride)
         correction = resolvent.extrapolate(residual, sums, up_to_constant=True)
         values = jnp.where(running, centred(values + correction), values)
 
         left = jnp.subtract(*extremes(sums[2] - sums[1])) / stride
-        slow = anywhere(running & (left > _FORCING * span))
-        stride = jnp.minimum(stride << slow.astype(jnp.int32), _LONGEST_STRIDE)
         forecast = span * jnp.minimum(span / previous, 1) ** 2  # The last steps speed up.
         running &= forecast > jnp.maximum(span_target(problem, high, -depth) / 2, floor)
-        return values, span, stride, steps + 1, running & (steps < budget)
+        return values, span, left, stride, steps + 1, running & (steps < budget)
 
     # News of a reward crosses a square grid in that time. After it, Krylov steps do better.
     budget = jnp.minimum(problem.max_steps - 1, 50 + 2 * math.isqrt(len(problem.rewards)))
     values = starting_values(problem)
-    start = (values, jnp.zeros_like(values[0]), jnp.int32(1), jnp.int32(0), problem.max_steps > 0)
+    zero = jnp.zeros_like(values[0])
+    start = (values, zero, zero, jnp.int32(1), jnp.int32(0), problem.max_steps > 0)
     return lax.while_loop(lambda carry: anywhere(carry[-1]), one_step, start)[0]

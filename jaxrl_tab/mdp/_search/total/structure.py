@@ -44,7 +44,7 @@ def analyse(choices: Choices, may_stop: Array, preferred: Array) -> Structure:
     # A trap that only costs is worth -inf, and is avoided. One that also pays may be worth more.
     unknown = choices.reaching(choices.open, gaining | (trapped & paying.any(1)))
     marks = jnp.array([jnp.inf, jnp.nan, -jnp.inf], choices.leak.dtype)
-    endless = jnp.select([gaining, unknown, trapped], marks)
+    endless = jnp.select([gaining, unknown, trapped], list(marks))
     lost = unknown | trapped
     policy = jnp.where(lost, safe.shape[1], policy)
     return Structure(policy, safe & ~lost[:, None], endless)
