@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxrl_tab as tab
+from jaxrl_tab.mdp._search.plan import Plan
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 # Nearly all of the tests' time is compiling, which these flags cut to a half or a fifth.
@@ -29,3 +30,9 @@ def _names_for_examples(doctest_namespace):
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def discounted_only(monkeypatch):
+    """Spare a test whose traced discounts are all below 1 from compiling the search for 1."""
+    monkeypatch.setattr(Plan, "of", lambda _, method: Plan(method, total=False))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core import reductions
-from jaxrl_tab._core.chunks import chunk_max
+from jaxrl_tab._core.chunks import anywhere, chunk_max
 from jaxrl_tab._core.precision import contract
 
 
@@ -77,7 +77,7 @@ def sparse_partial_sums(
     """`partial_sums` for a `[K, S]` chain. A deterministic one jumps straight to the limit."""
     weights = discount * probabilities
     if len(successors) == 1:
-        return jnp.stack([by_jumps(successors[0], weights[0], discount, vector, transposed)] * 3)
+        return jnp.stack([by_jumps(successors[0], weights[0], vector, transposed)] * 3)
     apply = functools.partial(multiply_sparse, successors, weights, transposed=transposed)
     return partial_sums(apply, vector, stride, unroll)
 
@@ -108,23 +108,32 @@ def extrapolate(vector: Array, sums: Array, *, up_to_constant: bool) -> Array:
     return third - back_one * (third - second) - back_two * (second - first)
 
 
+def by_jumps(successors: Array, weights: Array, vector: Array, transposed: bool) -> Array:
+    """Apply Πₖ (I + B^(2^k)) for a deterministic chain, whose powers stay deterministic.
+
+    It goes on until the power is negligible, and gives NaN if that never happens.
+    """
+
+    def lasts(weights: Array) -> Array:
+        return weights.max() > 1e-7
+
+    def double(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        total, successors, weights, count = carry
+        total += multiply_sparse(successors[None], weights[None], total, transposed)
+        later = look_up(successors, successors), weights * look_up(weights, successors)
+        return total, *later, count + 1
+
+    start: tuple[Array, ...] = (vector, successors, weights, jnp.int32(0))
+    total, _, weights, _ = lax.while_loop(
+        lambda x: anywhere(lasts(x[2])) & (x[3] < 64), double, start
+    )
+    return jnp.where(lasts(weights), jnp.nan, total)
+
+
 def _doublings(discount: Array, negligible: float) -> Array:
     """The k at which γ^(2^k) is negligible throughout the chunk. Residuals pick up the rest."""
-    needed = jnp.log2(math.log(negligible) / jnp.log1p(-jnp.maximum(1 - discount, 1e-9)))
+    needed = jnp.log2(math.log(negligible) / jnp.log(discount))
     return chunk_max(jnp.clip(jnp.nan_to_num(jnp.ceil(needed)), 1, 64))
-
-
-def by_jumps(
-    successors: Array, weights: Array, discount: Array, vector: Array, transposed: bool
-) -> Array:
-    """Apply Πₖ (I + (γP)^(2^k)) for a deterministic chain, whose powers stay deterministic."""
-
-    def double(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        total, successors, weights = carry
-        total += multiply_sparse(successors[None], weights[None], total, transposed)
-        return total, look_up(successors, successors), weights * look_up(weights, successors)
-
-    return lax.fori_loop(0, _doublings(discount, 1e-7), double, (vector, successors, weights))[0]
 
 
 def by_squaring(matrix: Array, discount: Array, vector: Array, transposed: bool) -> Array:

@@ -56,6 +56,7 @@ def _run(
     batch = _batch_shape(leaves, depth)
     if 0 in batch:
         return _blank_results(*leaves, results=results, depth=depth)
+    leaves = jax.lax.optimization_barrier(leaves)  # Or XLA slowly folds work on a constant model.
     with jax.numpy_rank_promotion("allow"):  # Scalars of a problem broadcast over trailing lanes.
         return jax.tree.leaves(function(structure.unflatten(leaves), batch, platform))
 

@@ -149,3 +149,12 @@ CONTRACTS = {
     ),
     "shape_rewards-affine_rewards": Contract(_reshaped),
 }
+
+SAME_AT_DISCOUNT_ONE = (
+    "solve-40-states",
+    "value_iteration",
+    "policy_iteration",
+    "modified_policy_iteration",
+    "linear_program",
+)
+"""These share their search for discount 1 with `solve`, whose contract compiles it."""

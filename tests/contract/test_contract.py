@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxrl_tab as tab
-from tests.contract.registry import CONTRACTS
+from tests.contract.registry import CONTRACTS, SAME_AT_DISCOUNT_ONE
 
 BATCH = (2, 3)
 CLOSE = {"rtol": 3e-4, "atol": 3e-4}
@@ -18,6 +18,8 @@ CLOSE = {"rtol": 3e-4, "atol": 3e-4}
 
 @pytest.fixture(params=CONTRACTS)
 def contract(request):
+    if request.param in SAME_AT_DISCOUNT_ONE:
+        request.getfixturevalue("discounted_only")
     return CONTRACTS[request.param]
 
 

@@ -16,6 +16,8 @@ from tests import support
 from tests.kernels import emulation
 from tests.mdp.test_derivatives import assert_both_modes, linear_systems
 
+pytestmark = pytest.mark.usefixtures("discounted_only")
+
 launch = pytest.importorskip("jaxrl_tab._kernels.launch", exc_type=ImportError)
 ON_GPU = _kernels.available()
 SIZES = [(7, 1), (16, 4), (21, 3)] + [(32, 20), (50, 2), (64, 4), (99, 3), (128, 5)] * ON_GPU

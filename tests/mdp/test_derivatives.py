@@ -13,6 +13,8 @@ from jaxrl_tab.mdp._search import linear, refinement
 from jaxrl_tab.models.rows import Table
 from tests import support
 
+pytestmark = pytest.mark.usefixtures("discounted_only")
+
 
 def linear_systems(states, dtype, discounts=(0.5, 0.99)):
     rng = np.random.default_rng(states)

@@ -10,6 +10,8 @@ import pytest
 import jaxrl_tab as tab
 from tests import support
 
+pytestmark = pytest.mark.usefixtures("discounted_only")
+
 DISCOUNTS = (0, 0.5, 0.9, 0.99, 0.999, 0.9999)
 SCALES = (1e-6, 1, 1e6)
 

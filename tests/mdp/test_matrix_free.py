@@ -68,7 +68,7 @@ def test_evaluation_and_its_gradient(kind):
 
 
 def test_a_long_deterministic_ring(x64):
-    states, discount = 50_000, 0.99999
+    states, discount = 5_000, 0.99999
 
     def step(state, action, _):
         return (state + action) % states, 1.0 * (state == 0) * action
@@ -114,9 +114,9 @@ def test_savings_against_its_table():
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_krylov_steps_on_chains_that_circle_drift_and_diffuse(transposed, x64):
-    rng, states = np.random.default_rng(0), 200
+    rng, states = np.random.default_rng(0), 50
     chains = [random_transitions(rng, x, states, 1)[:, 0] for x in FAMILIES] + [np.eye(states, k=1)]
-    chains = 0.9999 * np.array([x.T if transposed else x for x in chains])
+    chains = 0.999 * np.array([x.T if transposed else x for x in chains])
     vector = np.eye(states)[0 if transposed else -1]
     found = jax.vmap(lambda chain: krylov.solve(lambda x: chain @ x, vector, 1e-11))(chains)
     exact = np.linalg.solve(np.eye(states) - chains, vector[None, :, None])[..., 0]

@@ -8,6 +8,8 @@ import pytest
 import jaxrl_tab as tab
 from tests import support
 
+pytestmark = pytest.mark.usefixtures("discounted_only")
+
 KEY = jax.random.key(0)
 
 

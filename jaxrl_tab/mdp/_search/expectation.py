@@ -98,7 +98,7 @@ def chain_of(
     if successors.shape[1] > 1:
         return Chain(apply, functools.partial(krylov.solve, apply))
     steps = _scaled(scales, chances[:, 0])
-    jump = functools.partial(resolvent.by_jumps, successors[:, 0], steps, steps.max())
+    jump = functools.partial(resolvent.by_jumps, successors[:, 0], steps)
     return Chain(apply, lambda vector, _: jump(vector, transposed))
 
 

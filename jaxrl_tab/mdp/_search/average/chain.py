@@ -108,8 +108,7 @@ def _by_factoring(system: Array, transposed: bool) -> Inverse:
 def _by_jumps(successors: Array, owners: Array, dtype: jnp.dtype, transposed: bool) -> Inverse:
     """A deterministic chain meets a reference within S steps, so here it can stop at one."""
     onward = (successors != owners).astype(dtype)
-    memory = jnp.asarray(1 - 1 / len(owners), dtype)  # It sets the number of doublings.
-    along_path = functools.partial(resolvent.by_jumps, successors, onward, memory)
+    along_path = functools.partial(resolvent.by_jumps, successors, onward)
     length = along_path(jnp.ones_like(onward), False)
     share = (1 - length) / from_owners(owners, length)
 

@@ -46,6 +46,8 @@ class Point(NamedTuple):
 class Ending(NamedTuple):
     cycling: Array
     """`[S]`: the states that an improvement would keep in a paying cycle."""
+    evaluated: Array
+    """Whether the values are those of the policy, as nearly as rounding allows."""
     steps: Array
     status: Array
 
@@ -101,19 +103,20 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
 
         stable = settled & (policy == point.policy).all()
         grows = stable & (lateness <= 0.5) & ~ends
-        exact = residual <= 16 * unit * size + 2 * rounding
-        exact &= point.change <= STALL_FRACTION * size + 4 * rounding
+        evaluated = ends & (residual <= 16 * unit * size + 2 * rounding)
+        evaluated &= point.change <= STALL_FRACTION * size + 4 * rounding
         taken = as_probabilities(point.policy, advantage) > 0
         excess = jnp.where(taken, jnp.abs(advantage), advantage) + error
         outcomes = {
             Status.UNBOUNDED: (clear.any() & cycling.any()) | grows,
             Status.DIVERGED: ~jnp.isfinite(size + residual),
-            Status.CONVERGED: (stable & ends & exact) | (excess <= task.allowance).all(),
+            Status.CONVERGED: (stable & evaluated & (rounding * longest <= STALL_FRACTION * size))
+            | (excess <= task.allowance).all(),
             Status.STALLED: stable,
         }
         codes = [status.value for status in outcomes]
         status = jnp.select(list(outcomes.values()), codes, Status.MAX_STEPS.value)
-        report = Report(excess, Ending(cycling, steps, status.astype(jnp.int8)))
+        report = Report(excess, Ending(cycling, evaluated, steps, status.astype(jnp.int8)))
         return report, (policy, jnp.stack([chosen(x, policy) for x in (advantage, delay)]))
 
     def proceed(report: Report, _: Report, __: Array) -> Array:
@@ -134,7 +137,7 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         return Point(values, durations, policy, jnp.abs(corrections[0]).max(), earlier)
 
     table = jnp.zeros((len(allowed), stop + 1), goals.dtype)
-    blank = Report(table, Ending(table[:, 0] > 0, jnp.int32(0), jnp.int8(0)))
+    blank = Report(table, Ending(table[:, 0] > 0, jnp.bool_(False), jnp.int32(0), jnp.int8(0)))
     return iterate(measure, proceed, advance, point, blank)
 
 

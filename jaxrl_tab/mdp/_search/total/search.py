@@ -57,7 +57,7 @@ def solve(problem: Problem, _: Outcome) -> Outcome:
         found = structure.analyse(
             choices, worth > -jnp.inf, table >= table.max(1)[:, None] - margin
         )
-        point, (cycling, steps, status), bound = proof.improve_and_bound(
+        point, (cycling, evaluated, steps, status), bound = proof.improve_and_bound(
             choices, found, worth, values
         )
         values, log_policy = point.values, None
@@ -66,19 +66,21 @@ def solve(problem: Problem, _: Outcome) -> Outcome:
         endless = jnp.where(cycling, jnp.inf, jnp.full_like(values, jnp.nan))
         endless = jnp.where(status == Status.UNBOUNDED.value, endless, found.endless)
     else:
-        stopped = worth > -jnp.inf
+        stopped, evaluated = worth > -jnp.inf, jnp.bool_(True)
         values, advantage, bound, steps, status = soft.newton(choices, worth, values)
         actions, log_policy = best_action(advantage), soft.log_policy(choices, advantage)
         endless = jnp.where(status == Status.UNBOUNDED.value, jnp.full_like(values, jnp.nan), 0)
 
     lost = endless != 0
-    largest, stable = jnp.abs(values).max(), status == Status.CONVERGED.value
+    largest, stable = jnp.abs(values).max(), status != Status.MAX_STEPS.value
     taken = actions if problem.policy is None else problem.policy
     earned = verdict(problem, bound, largest, problem_scale(problem, taken, largest), stable)
     status = jnp.where(bound < jnp.inf, earned, status)
     status = jnp.where(lost.any(), Status.UNBOUNDED.value, status)
     # A policy too slow for this precision leaves numbers that mean nothing.
-    endless = jnp.where((status == Status.STALLED.value) & (bound == jnp.inf), jnp.nan, endless)
+    endless = jnp.where(
+        (status == Status.STALLED.value) & ~evaluated & (bound == jnp.inf), jnp.nan, endless
+    )
     q_values = _q_values(choices, values, endless)
     estimate = blank_estimate((), problem)._replace(
         q_values=q_values,
