@@ -1,6 +1,11 @@
 """One large sparse model, beside solvers that are handed it in their own sparse form."""
 
+import importlib.util
 import math
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +15,7 @@ import numpy as np
 from jax import Array
 
 import jaxrl_tab as tab
-from benchmarks.peers import ABSENT, TOLERANCE
+from benchmarks.peers import TOLERANCE
 from benchmarks.timing import Row, best_peer, jitted_seconds, median_seconds, timed
 
 DISCOUNT = 0.99
@@ -78,6 +83,19 @@ def _mdpsolver(mdp: tab.SparseMDP, allowed_error: float) -> Iterator[tuple[str, 
         yield name, model.getRuntime() / 1000, model.getValueVector()
 
 
+def _mdpax(mdp: tab.SparseMDP, allowed_error: float) -> Iterator[tuple[str, float, Any]]:
+    tables = dict(zip(("successors", "chances", "rewards"), _in_float64(mdp), strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.npz")
+        np.savez(path, discount=DISCOUNT, allowed_error=allowed_error, **tables)
+        shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.mdpax_peer", path], check=True, env=shared
+        )
+        with np.load(path) as found:
+            yield "mdpax", float(found["seconds"]), found["values"]
+
+
 def _start_value(mdp: tab.SparseMDP) -> Any:
     def of(rewards: Array) -> Array:
         changed = tab.SparseMDP(mdp.successors, mdp.probabilities, rewards, DISCOUNT)
@@ -94,7 +112,11 @@ def rows(sizes: tuple[int, ...] = (100_000, 1_000_000)) -> Iterator[Row]:
             seconds, solution = median_seconds(lambda x=mdp: tab.solve(x))
             values = np.asarray(solution.values)
             allowed = TOLERANCE * float(np.abs(values).max())
-            peers = [peer for peer in (_quantecon, _mdpsolver) if peer.__name__[1:] not in ABSENT]
+            peers = [
+                x for x in (_quantecon, _mdpsolver) if importlib.util.find_spec(x.__name__[1:])
+            ]
             runs = (run for peer in peers for run in peer(mdp, allowed))
             yield name, seconds, *best_peer(runs, values, 10 * allowed)
+            if importlib.util.find_spec("mdpax"):
+                yield name, seconds, *best_peer(_mdpax(mdp, allowed), values, 10 * allowed)
             yield f"{name}, with the gradient", jitted_seconds(_start_value, mdp)[0], "", math.nan

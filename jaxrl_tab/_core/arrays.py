@@ -31,4 +31,10 @@ def as_array(name: str, value: Any, *, floating: bool = False) -> Any:
         raise InvalidModelError(f"{name} is not a rectangular array of numbers") from error
     if array.dtype.kind in "OSU":
         raise InvalidModelError(f"{name} must hold only numbers")
-    return jnp.array(array.astype(float) if floating and array.dtype.kind in "iu" else array)
+    if array.dtype.kind in "iu" and floating:
+        array = array.astype(float)
+    elif array.dtype.kind in "iu" and array.itemsize > 4:
+        for extreme in (array.min(initial=0), array.max(initial=0)):
+            if not -(2**31) <= int(extreme) < 2**31:
+                raise InvalidModelError(f"{name} holds {extreme}, which does not fit in 32 bits")
+    return jnp.array(array)

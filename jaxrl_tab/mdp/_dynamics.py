@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab.mdp._search import linear
 from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.models.validation import Prepared
@@ -33,6 +34,24 @@ def action_weights(model: Prepared, policy: Array) -> Array:
     """`[S, A]` factors that turn the stored rows into the policy's normalised chain."""
     mass = jnp.where(model.live, model.rows.mass(), 1)
     return jnp.where(model.live, as_probabilities(policy, model.rewards) / mass, 0)
+
+
+def with_goals_terminal(model: Prepared, counted: Array | None = None) -> Prepared:
+    """End episodes in undiscounted states that only return to themselves, and pay nothing.
+
+    Nor may they add to the `[S, A, C]` quantities that are `counted`.
+    """
+    fixed = jax.lax.stop_gradient(model)
+    idle = (fixed.rewards == 0) & (fixed.discounts >= 1)
+    if counted is not None:
+        idle &= (counted == 0).all(2)
+    resting = (idle | ~fixed.legal).all(1)
+    stays = jax.lax.cond(
+        anywhere(resting.any()),
+        lambda: (fixed.rows.stays() | ~fixed.legal).all(1) & resting,
+        lambda: resting,
+    )
+    return model._replace(terminal=model.terminal | stays)
 
 
 def resolve(model: Prepared, policy: Array, vector: Array, *, transposed: bool = False) -> Array:

@@ -23,8 +23,8 @@ _REMEDIES = {
     Status.MAX_STEPS: "ran out of steps; raise max_steps, or resume tab.solve with init=values",
     Status.STALLED: "reached the rounding floor; use float64, a larger tol or a smaller discount",
     Status.DIVERGED: "overflowed; use float64, scale the rewards down or lower the discount",
-    Status.UNBOUNDED: "goes on for ever, with no finite total; lower the discount, or let it end",
-    Status.INFEASIBLE: "has no policy within its limits; raise them",
+    Status.UNBOUNDED: "has no finite total; lower the discount, or mark its end with terminal=",
+    Status.INFEASIBLE: "has no policy that ends within its limits; raise them, or see terminal=",
 }
 
 

@@ -18,7 +18,13 @@ from jaxrl_tab._core.implicit import partial_jvp
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.reductions import short_sum
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.mdp._dynamics import action_weights, continuation, expected, resolve
+from jaxrl_tab.mdp._dynamics import (
+    action_weights,
+    continuation,
+    expected,
+    resolve,
+    with_goals_terminal,
+)
 from jaxrl_tab.mdp._frontend import Algorithm, blanked, finished, policy_argument, run
 from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.models.base import Model
@@ -41,7 +47,7 @@ def occupancy(mdp: Model, policy: ArrayLike) -> Array:
     """d(s,a) = Σₜ γᵗ·Pr(sₜ = s, aₜ = a) from the initial distribution, as `[..., S, A]`.
 
     It is the derivative of the start value in the rewards, and sums to 1/(1-γ) if no episode ends.
-    Terminal states take no action, and have occupancy 0.
+    Terminal states take no action, and have occupancy 0. At discount 1, so do absorbing goals.
 
     Example:
         >>> print(tab.mdp.occupancy(tab.problems.forest(discount=0.5), [0, 0, 0]).sum().round(3))
@@ -89,6 +95,7 @@ def _transition_matrix(model: Prepared) -> tuple[Array, Array]:
 
 
 def _occupancy(model: Prepared) -> tuple[Array, Array]:
+    model = with_goals_terminal(model)
     ended, endless = _cut_short(model)
     visits = resolve(ended, _policy(model), model.initial, transposed=True)
     flows = visits[:, None] * as_probabilities(_policy(model), model.rewards)
@@ -97,6 +104,7 @@ def _occupancy(model: Prepared) -> tuple[Array, Array]:
 
 def _successor_features(model: Prepared, features: Array) -> tuple[Array, Array]:
     weights = as_probabilities(_policy(model), model.rewards)
+    model = with_goals_terminal(model, features)
     ended, endless = _cut_short(model)
 
     def accumulate(feature: Array) -> Array:

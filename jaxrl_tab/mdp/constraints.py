@@ -13,7 +13,7 @@ from jaxrl_tab._core.precision import contract, finite, relative_tolerance, roun
 from jaxrl_tab._core.pytree import STATIC, pytree
 from jaxrl_tab._core.simplex import find_vertex, follow_vertex, has_point
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.mdp._dynamics import action_weights
+from jaxrl_tab.mdp._dynamics import action_weights, with_goals_terminal
 from jaxrl_tab.mdp._flows import Flows, require_small
 from jaxrl_tab.mdp._frontend import Algorithm, blanked, run
 from jaxrl_tab.mdp._search.plan import Plan
@@ -86,6 +86,7 @@ def _cost_rules(model: Prepared, costs: Array, limits: Array) -> list[Fault]:
 def _constrained(
     model: Prepared, may_last: bool, costs: Array, limits: Array
 ) -> tuple[ConstrainedSolution, Array]:
+    model = with_goals_terminal(model, costs) if may_last else model
     costs = jnp.where(model.live[..., None], costs, 0)
     # Without a discount, flow could circle in states that nothing leads to.
     usable = model.legal & _reached(model, model.legal)[:, None] if may_last else model.legal

@@ -97,10 +97,12 @@ def simulate(
     """
     varying = isinstance(mdp, TimeVarying)
     model = mdp.stages if isinstance(mdp, TimeVarying) else require_model(mdp)
+    if steps is not None and varying:
+        raise ValueError("a TimeVarying model has its own horizon, and a policy for each step")
     if steps is not None and horizon is None:
         if not isinstance(steps, numbers.Integral) or isinstance(steps, bool) or steps < 0:
             raise ValueError(f"steps must be a Python integer of at least 0, not {steps!r}")
-        steps, given = checked_horizon(mdp, steps), policy_argument(policy)
+        steps, given = int(steps), policy_argument(policy)
     elif steps is None and (horizon is not None or varying):
         steps = checked_horizon(mdp, horizon)
         given = timed_policy_argument(policy, steps)
@@ -147,7 +149,7 @@ def _with_time(model: Model, field: str, time: str, varying: bool) -> tuple[Any,
     """A field as it is stored, with its axes. Preparing the model averages the rewards."""
     array: Any = getattr(model, field, None)
     axes = declared_axes(model).get(field, "")
-    return array, time + axes if varying and np.ndim(array) > len(axes) else axes
+    return array, time + axes if varying and getattr(array, "ndim", 0) > len(axes) else axes
 
 
 def _simulate(

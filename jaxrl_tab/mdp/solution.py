@@ -67,8 +67,8 @@ class Solution(Evaluation):
     """The optimal values, with the fields of `Evaluation`, and a policy.
 
     Attributes:
-        policy: `[..., S]` an action with the largest `q_values`, and -1 for an invalid model. With
-            a temperature it is `[..., S, A]` probabilities.
+        policy: `[..., S]` an action with the largest `q_values`, and -1 where the value is NaN or
+            +inf. With a temperature it is `[..., S, A]` probabilities.
         log_policy: With a temperature, the logarithms of those, which never underflow.
     """
 

@@ -59,6 +59,11 @@ class Table(NamedTuple):
         """With 0 for NaN, so that `expect` can be transposed."""
         return Table(finite(self.probabilities))
 
+    def stays(self) -> Array:
+        """`[S, A]`: the rows known to lead only back to their own state."""
+        elsewhere = ~jnp.eye(len(self.probabilities), dtype=bool)[:, None]
+        return ~((self.probabilities != 0) & elsewhere).any(2)
+
     def dense(self) -> Array:
         """The `[S, A, S]` table."""
         return self.probabilities
@@ -98,6 +103,10 @@ class Successors(NamedTuple):
         return table.at[state, action, self.states].add(
             self.probabilities, mode="drop", wrap_negative_indices=False
         )
+
+    def stays(self) -> Array:
+        own = jnp.arange(len(self.states), dtype=self.states.dtype)[:, None, None]
+        return ((self.probabilities == 0) | (self.states == own)).all(2)
 
     def strays(self) -> Array:
         """`[S, A, K]`: the possible successors that are not states."""
@@ -144,6 +153,9 @@ class Operator:
     def cleaned(self) -> "Operator":
         numbers = jax.tree.map(lambda x: jnp.where(x == x, x, jnp.zeros_like(x)), self.parameters)
         return dataclasses.replace(self, parameters=numbers)
+
+    def stays(self) -> Array:
+        return jnp.zeros_like(self.mass(), bool)
 
     def dense(self) -> Array:
         return jax.vmap(self.expect, out_axes=2)(jnp.eye(self.states, dtype=self.dtype))

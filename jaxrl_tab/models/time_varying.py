@@ -43,6 +43,8 @@ class TimeVarying:
         """The batch shape without time, after checking as `Model.check` does."""
 
         def at_every_step(array: Any, letters: str) -> tuple[Any, str]:
+            if array is None:
+                return array, letters
             shape, split = jnp.shape(array), max(0, jnp.ndim(array) - len(letters))
             timed = (*shape[:split], 1, *shape[split:]) if split else shape
             return jax.ShapeDtypeStruct(timed, jnp.result_type(array)), letters

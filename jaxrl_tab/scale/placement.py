@@ -26,7 +26,7 @@ def shard(
         mdp: The same model or batch in every process.
         by: `"batch"` splits the first batch axis, and `"states"` the states of each problem.
         mesh: The devices, all of which share the work. By default they are those of every process,
-            along one Explicit axis that is named after `by`.
+            along one Auto axis that is named after `by`.
 
     Raises:
         ValueError: If the number of devices does not divide the length of the axis.
@@ -42,9 +42,9 @@ def shard(
     if not isinstance(model, Model):
         raise TypeError(f"expected an MDP, not {type(mdp).__name__}")
     if mesh is None:
-        mesh = jax.make_mesh((jax.device_count(),), (by,), axis_types=(AxisType.Explicit,))
+        mesh = jax.make_mesh((jax.device_count(),), (by,), axis_types=(AxisType.Auto,))
     if by == "batch" and not mdp.check():
-        raise ValueError('the model has no batch axis to split; see by="states"')
+        raise ValueError('the model has no batch axis to split, time aside; see by="states"')
     batch, letters = model.batch_shape, declared_axes(model)
     length = batch[0] if by == "batch" else model.num_states
     if length % mesh.size:

@@ -4,7 +4,7 @@ import pytest
 import typer
 
 from benchmarks import __main__ as command
-from benchmarks import cells, peers, timing
+from benchmarks import cells, large, peers, timing
 
 
 def test_a_row_reports_accuracy_for_every_peer(tmp_path, monkeypatch, capsys):
@@ -26,3 +26,13 @@ def test_a_row_reports_accuracy_for_every_peer(tmp_path, monkeypatch, capsys):
 def test_a_filter_that_matches_nothing_is_refused():
     with pytest.raises(typer.BadParameter, match="no cell matches"):
         command.main("nothing")
+
+
+def test_a_suite_reports_its_fastest_peer_that_agrees(tmp_path, monkeypatch, capsys):
+    runs = [("wrong", 1.0, [9.0]), ("slow", 8.0, [1.0]), ("fast", 6.0, [1.01])]
+    row = ("a job", 2.0, *timing.best_peer(runs, [1.0, 5.0], allowed=0.1))
+    monkeypatch.setattr(large, "rows", lambda: [row])
+    command.main("^large", output=tmp_path / "report.json")
+    assert "| a job | 2,000.0 | fast | 6,000.0 | 3.0x |" in capsys.readouterr().out
+    with pytest.raises(RuntimeError, match="agree with none"):
+        timing.best_peer(runs[:1], [1.0], allowed=0.1)

@@ -143,6 +143,8 @@ SEASONS = tab.TimeVarying(dataclasses.replace(FOREST, discount=[0.9, 0.9, 2]))
         (lambda: tab.solve(SEASONS), "at step 2, the discount is 2"),
         (lambda: tab.solve(tab.TimeVarying(FOREST)), "an axis for time"),
         (lambda: tab.evaluate(FOREST, np.zeros((4, 3), int), horizon=5), r"5 or 1, S\]"),
+        (lambda: tab.evaluate(FOREST, np.array([0, 2**32, 0]), horizon=1), "fit in 32 bits"),
+        (lambda: tab.mdp.simulate(jax.random.key(0), SEASONS, [0] * 3, steps=3), "own horizon"),
         (lambda: tab.mdp.policy_iteration(SEASONS), "only for planning over its horizon"),
     ],
 )

@@ -172,7 +172,7 @@ def test_cycles_of_mixed_rewards_and_an_unreachable_trap():
         solution = tab.solve(mdp)
     np.testing.assert_allclose(solution.values[::2], [[5, 4, 0, 0], [5, 3, -np.inf, 0]], atol=1e-5)
     np.testing.assert_allclose(solution.start_value, [5, np.inf, 5], atol=1e-5)
-    assert solution.policy[0, 0] == 0
+    np.testing.assert_array_equal(solution.policy[:, 0], [0, -1, 0])
 
 
 def test_a_first_policy_too_slow_to_evaluate():
@@ -249,3 +249,15 @@ def test_a_paying_cycle_of_mixed_rewards_that_slips():
     solution = tab.solve(mdp)
     assert solution.status == tab.Status.UNBOUNDED
     assert not np.isfinite(solution.values[1:]).any()
+
+
+def test_an_absorbing_goal_ends_flows_as_a_terminal_state_does():
+    dense = tab.MDP.from_successors([[1, 0], [2, 0], [2, 2]], [[-1, -1], [-1, -1], [0, 0]], 1)
+    flows = np.array([[1, 0], [2, 0], [0, 0]]) / 3
+    for mdp in (dense, tab.SparseMDP.from_dense(dense)):
+        np.testing.assert_allclose(tab.mdp.occupancy(mdp, [0, 0, 0]), flows, atol=1e-6)
+    costs = np.zeros((2, 3, 2, 1))
+    costs[1, 2] = 1  # The goal itself costs, so staying there is no end.
+    with pytest.warns(tab.ConvergenceWarning, match="INFEASIBLE: problem .1."):
+        best = tab.mdp.constrained(dense, costs, [100])
+    np.testing.assert_allclose(best.occupancy[0], flows, atol=1e-6)

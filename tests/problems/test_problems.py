@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import jaxrl_tab as tab
 from tests import support
@@ -148,3 +149,22 @@ def test_a_sweep_over_costs_shares_the_transitions():
 def test_bad_parameters(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_savings_follows_tauchen_and_the_budget():
+    model = tab.problems.savings(
+        discount=0.9, wealth_levels=3, income_levels=5, risk_aversion=[1, 3], volatility=0.2
+    )
+    logs = np.linspace(-3, 3, 5) * 0.2 / np.sqrt(1 - 0.9**2)
+    edges = np.concatenate([[-np.inf], (logs[1:] + logs[:-1]) / 2, [np.inf]])
+    chain = np.diff(norm.cdf(edges[None], 0.9 * logs[:, None], 0.2))
+    np.testing.assert_allclose(model.parameters, chain, atol=1e-6)
+    spent = 1.01 * 2.5 + np.exp(logs[1]) - np.array([0, 2.5])
+    expected = [[*np.log(spent), -np.inf], [*(1 - spent**-2) / 2, -np.inf]]
+    np.testing.assert_allclose(model.rewards[:, 1 * 5 + 1], expected, rtol=1e-5)
+
+
+def test_bus_engine_rows_by_hand():
+    bus = tab.problems.bus_engine(discount=0.9, states=4, advance=[0.2, 0.5, 0.3])
+    np.testing.assert_allclose(bus.transitions[2], [[0, 0, 0.2, 0.8], [0.2, 0.5, 0.3, 0]])
+    np.testing.assert_allclose(bus.rewards[2], [-0.005, -10])

@@ -92,6 +92,7 @@ def solve(problem: Problem, _: Outcome) -> Outcome:
     )
     first_legal = best_action((problem.rewards > -jnp.inf).astype(values.dtype))
     actions = jnp.where(lost | problem.terminal, first_legal, actions)
+    actions = jnp.where(endless <= 0, actions, -1)  # In a trap, any action earns the -inf.
     return Outcome(estimate, values + endless, actions, stopped | (endless != 0))
 
 
