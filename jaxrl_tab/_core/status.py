@@ -4,7 +4,15 @@ import enum
 from typing import Any
 
 
-class Status(enum.IntEnum):
+class Code(enum.IntEnum):
+    """A code that can be looked up from an array's entry, which cannot be hashed."""
+
+    @classmethod
+    def _missing_(cls, value: Any) -> "Code | None":
+        return next((member for member in cls if member.value == value), None)
+
+
+class Status(Code):
     """The codes in a result's `status` array."""
 
     CONVERGED = 0

@@ -1,16 +1,15 @@
 """What the MDP solvers return."""
 
 import dataclasses
-import enum
 
 from jax import Array
 
 from jaxrl_tab._core.pytree import STATIC, pytree
-from jaxrl_tab._core.status import Judged
+from jaxrl_tab._core.status import Code, Judged
 from jaxrl_tab.models.names import Names
 
 
-class Path(enum.IntEnum):
+class Path(Code):
     """The codes in a result's `path` array: the method that finished each problem."""
 
     KERNEL = 0
