@@ -37,10 +37,6 @@ def pack(rows: Array) -> Array:
     return functools.reduce(jnp.bitwise_or, map(plane, range(-(-columns // words))))
 
 
-def count_nonzeros(pattern: Array) -> Array:
-    return lax.population_count(pattern).astype(jnp.int32).sum(-1, dtype=jnp.int32)
-
-
 class Compressed(NamedTuple):
     """Nonzeros on the first axis, padded with zeros. Rows that do not fit are cut short."""
 
@@ -72,7 +68,7 @@ def compress(
     `read(column)` gives each row's entry in the column chosen for that row.
     """
     slots = widths[-1]
-    count = count_nonzeros(pattern)
+    count = lax.population_count(pattern).astype(jnp.int32).sum(-1, dtype=jnp.int32)
     needed = jnp.where(wanted, count, 0).max()
     fits = needed <= slots
     width = chunk_max(jnp.where(fits, needed, 0))

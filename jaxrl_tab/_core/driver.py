@@ -70,6 +70,5 @@ def closure(step: Callable[[Array], Array], start: Array, done: Array | bool = F
         new = step(carry[0])
         return new, anywhere((new != carry[0]).any())
 
-    return lax.while_loop(lambda carry: carry[1], one_round, (start, anywhere(~jnp.asarray(done))))[
-        0
-    ]
+    running = anywhere(~jnp.asarray(done))
+    return lax.while_loop(lambda carry: carry[1], one_round, (start, running))[0]

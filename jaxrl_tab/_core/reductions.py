@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+_FEW = 8
 SHORT = 32
 """The longest axis that is worth spelling out."""
 
@@ -28,19 +29,29 @@ def extremes(array: Array) -> tuple[Array, Array]:
     return high, -minus_low
 
 
-def fused_max(terms: Array, axis: int) -> Array:
+def _fused_max(terms: Array, axis: int) -> Array:
     """`max`, taken twice over, which keeps the terms from being stored."""
     lowest = jnp.iinfo(terms.dtype).min if jnp.issubdtype(terms.dtype, jnp.integer) else -jnp.inf
     return jnp.maximum(*_reduce(lax.max, lowest, [terms, terms], axis))
 
 
+def row_max(table: Array) -> Array:
+    """The largest along axis 1."""
+    return _fused_max(table, 1) if table.shape[1] > _FEW else table.max(1)
+
+
+def first_index(table: Array, best: Array) -> Array:
+    """Where along axis 1 each row first reaches its `best`. That is faster than `argmax`."""
+    index = lax.broadcasted_iota(jnp.int32, table.shape, 1)
+    return -row_max(jnp.where(table < best[:, None], -table.shape[1], -index))
+
+
 def first_maximum(table: Array) -> tuple[Array, Array]:
-    """The largest along axis 1, and the first index that has it. A short axis is spelled out."""
+    """Both of those. A short axis is spelled out."""
     length = table.shape[1]
-    if length > 8:
-        best = fused_max(table, 1)
-        index = lax.broadcasted_iota(jnp.int32, table.shape, 1)
-        return best, -fused_max(jnp.where(table < best[:, None], -length, -index), 1)
+    if length > _FEW:
+        best = row_max(table)
+        return best, first_index(table, best)
     columns = jnp.unstack(table, axis=1)
     best = functools.reduce(jnp.maximum, columns)
     index = jnp.full(best.shape, length - 1, jnp.int32)
@@ -59,7 +70,7 @@ def rough_argmax(table: Array) -> Array:
     bits = lax.bitcast_convert_type(table, integer)
     ordered = jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
     keys = (ordered | mask) - lax.broadcasted_iota(integer, table.shape, 1)
-    return (~fused_max(keys, 1) & mask).astype(jnp.int32)
+    return (~_fused_max(keys, 1) & mask).astype(jnp.int32)
 
 
 def short_sum(term: Callable[..., Array], *arrays: Array, axis: int) -> Array:

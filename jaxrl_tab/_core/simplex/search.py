@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import finite, roundoff
 from jaxrl_tab._core.simplex.certificate import certify
@@ -112,7 +113,7 @@ def _rounds(scaled: Scaled, hint: Array | None, max_steps: Array) -> _Round:
 
         def rebuilt() -> Tableau:
             fresh = build(slacks.table, basis & rebuild)
-            return jax.tree.map(lambda x, y: jnp.where(rebuild, x, y), fresh, last.tableau)
+            return select(rebuild, fresh, last.tableau)
 
         tableau = lax.cond(anywhere(rebuild), rebuilt, lambda: last.tableau)
 

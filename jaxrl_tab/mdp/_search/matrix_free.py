@@ -10,7 +10,7 @@ from jax.scipy.special import entr
 from jaxrl_tab._core import resolvent
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
-from jaxrl_tab._core.reductions import extremes, maxima, rough_argmax
+from jaxrl_tab._core.reductions import extremes, maxima, rough_argmax, row_max
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search import expectation
 from jaxrl_tab.mdp._search.certificate import Backup, Direction, resting_level
@@ -53,7 +53,7 @@ def solve(
 
     rows = problem.rows
     count, mass = expectation.census(rows)
-    sound = over_actions(None, (problem.live & ~is_unit(mass)).astype(mass.dtype)).max() == 0
+    sound = row_max((problem.live & ~is_unit(mass)).astype(mass.dtype)).max() == 0
     problem = problem._replace(max_steps=jnp.where(sound, problem.max_steps, 0))
 
     def back_up(values: Array) -> Backup:

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.precision import relative_tolerance
-from jaxrl_tab._core.reductions import extremes, fused_max
+from jaxrl_tab._core.reductions import extremes, first_index, row_max
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.solution import Path
 from jaxrl_tab.models.rewards import Averaging
 from jaxrl_tab.models.validation import Prepared
-
-_FEW_ACTIONS = 8
 
 
 class Settings(NamedTuple):
@@ -117,10 +115,8 @@ def blank_estimate(batch: tuple[int, ...], problem: Problem) -> Estimate:
 
 
 def best_action(q_values: Array, best: Array | None = None) -> Array:
-    """The first maximum over actions. Two plain reductions are faster than `argmax`."""
-    beaten = q_values < (over_actions(None, q_values) if best is None else best)[:, None]
-    index = lax.broadcasted_iota(jnp.int32, q_values.shape, 1)
-    return -over_actions(None, jnp.where(beaten, -q_values.shape[1], -index))
+    """The first maximum over actions."""
+    return first_index(q_values, row_max(q_values) if best is None else best)
 
 
 def log_softmax(table: Array, temperature: Array) -> Array:
@@ -139,7 +135,7 @@ def as_probabilities(policy: Array, like: Array) -> Array:
 def over_actions(policy: Array | None, table: Array) -> Array:
     """Reduce an `[S, A]` table by the policy's choice, or by the maximum if there is none."""
     if policy is None:
-        return fused_max(table, 1) if table.shape[1] > _FEW_ACTIONS else table.max(1)
+        return row_max(table)
     weights = as_probabilities(policy, table)
     return jnp.where(weights > 0, weights * table, 0).sum(1)
 

@@ -13,11 +13,11 @@ from jax import Array
 
 from jaxrl_tab._core.driver import closure, iterate
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
-from jaxrl_tab._core.reductions import maxima
+from jaxrl_tab._core.reductions import maxima, row_max
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._search.certificate import STALL_FRACTION
 from jaxrl_tab.mdp._search.expectation import chosen
-from jaxrl_tab.mdp._search.problem import as_probabilities, best_action, over_actions
+from jaxrl_tab.mdp._search.problem import as_probabilities, best_action
 from jaxrl_tab.mdp._search.total.choices import Choices
 
 
@@ -88,7 +88,7 @@ def improve(choices: Choices, allowed: Array, task: Task, point: Point) -> tuple
         ends = (lateness <= 0.5) & (negative <= 0.5)
         settled = (point.change <= 4 * unit * size) | (point.change > 0.8 * point.earlier_change)
 
-        best = over_actions(None, advantage - error)
+        best = row_max(advantage - error)
         gain = best - own
         growth = jnp.maximum(1, 1 - choices.leak.min())
         doubt, allowed_gain = 4 * growth * (residual + rounding) * longest, task.allowance.max() / 4
