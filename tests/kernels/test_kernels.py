@@ -62,7 +62,16 @@ def test_solve(jit, states, actions):
     assert_finished_by_kernel(mdps, jit(tab.solve)(mdps))
 
 
-def test_float64(jit, x64):
+@pytest.fixture
+def x64_in_every_thread():
+    """The interpreter's callback may run on one of XLA's threads, which `enable_x64` misses."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
+def test_float64(jit, x64_in_every_thread):
     mdps = models(*SIZES[-1], np.float64)
     assert_finished_by_kernel(mdps, jit(tab.solve)(mdps))
 
