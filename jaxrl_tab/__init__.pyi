@@ -1,14 +1,17 @@
-from . import mdp, problems
+from . import games, mdp, problems
 from ._core.status import ConvergenceWarning, InvalidModelError, Status
+from .io.files import load, save
 from .io.gymnasium import from_gymnasium
 from .mdp.planners import evaluate, solve
 from .mdp.solution import Evaluation, Path, Solution
 from .models.base import Model
 from .models.mdp import MDP
-from .models.names import Names
+from .models.names import GameNames, Names
+from .models.normal_form import NormalFormGame
 from .models.operator import OperatorMDP
 from .models.sparse import SparseMDP
 from .models.stacking import pad, stack
+from .models.stochastic_games import StochasticGame, ZeroSumGame
 from .models.time_varying import TimeVarying
 from .scale.chunked import iter_chunks, map_chunks
 from .scale.host import on_host
@@ -18,23 +21,30 @@ __all__ = [
     "MDP",
     "ConvergenceWarning",
     "Evaluation",
+    "GameNames",
     "InvalidModelError",
     "Model",
     "Names",
+    "NormalFormGame",
     "OperatorMDP",
     "Path",
     "Solution",
     "SparseMDP",
     "Status",
+    "StochasticGame",
     "TimeVarying",
+    "ZeroSumGame",
     "evaluate",
     "from_gymnasium",
+    "games",
     "iter_chunks",
+    "load",
     "map_chunks",
     "mdp",
     "on_host",
     "pad",
     "problems",
+    "save",
     "shard",
     "solve",
     "stack",

@@ -38,3 +38,16 @@ def as_array(name: str, value: Any, *, floating: bool = False) -> Any:
             if not -(2**31) <= int(extreme) < 2**31:
                 raise InvalidModelError(f"{name} holds {extreme}, which does not fit in 32 bits")
     return jnp.array(array)
+
+
+def check_kind(name: str, array: Any, kind: str) -> None:
+    """Refuse what is not an array of this kind: "mask", "indices" or "numbers"."""
+    if not (hasattr(array, "dtype") or isinstance(array, int | float)):
+        raise InvalidModelError(f"{name} must be an array, not {type(array).__name__}")
+    dtype = np.result_type(getattr(array, "dtype", array))
+    if kind == "mask" and dtype.kind != "b":
+        raise InvalidModelError(f"{name} must be a boolean mask, not {dtype}")
+    if kind == "indices" and not jnp.issubdtype(dtype, jnp.integer):
+        raise InvalidModelError(f"{name} must be integers, not {dtype}")
+    if not any(jnp.issubdtype(dtype, x) for x in (bool, jnp.integer, jnp.floating)):
+        raise InvalidModelError(f"{name} must hold real numbers, not {dtype}")

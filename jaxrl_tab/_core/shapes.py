@@ -1,6 +1,6 @@
 """Check arrays against named axes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 
 def check_shapes(
-    arrays: Mapping[str, tuple[Shape, str]], hints: Mapping[str, str] | None = None
+    arrays: Mapping[str, tuple[Shape, Sequence[str]]], hints: Mapping[str, str] | None = None
 ) -> Shape:
     """Return the batch shape of `{name: (shape, axis letters)}`, where equal letters must agree."""
     sizes: dict[str, int] = {}

@@ -1,19 +1,18 @@
 """What every public MDP function does around its algorithm: check, batch, compile and report."""
 
 import dataclasses
+import functools
 import numbers
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.arrays import as_array
-from jaxrl_tab._core.devices import find_layout, named_sharding
+from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.pytree import unchecked_replace
-from jaxrl_tab._core.reports import Report
 from jaxrl_tab._core.status import InvalidModelError, Status
-from jaxrl_tab.mdp._job import Algorithm, Job, compiled
+from jaxrl_tab.mdp._job import Algorithm, Job, first_broken_step
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.time_varying import TimeVarying
 from jaxrl_tab.models.validation import Prepared
@@ -73,11 +72,9 @@ def run(algorithm: Algorithm, mdp: Model | TimeVarying, **arguments: tuple[Any, 
     mdp.check(**given)
     arrays = {name: array for name, (array, _) in given.items()}
     job = Job(algorithm, tuple((name, axes) for name, (_, axes) in given.items()), varying)
-    if any(map(named_sharding, leaves := jax.tree.leaves((model, arrays)))):
-        job = job._replace(layout=find_layout(leaves, jax.tree.leaves(job.ranks(model))))
     # Names are static, and would cause a trace for each set of them.
-    result, status, worst = compiled(job, unchecked_replace(model, names=None), arrays)
-    Report(status, worst, _REMEDIES, (model, arrays), job.cause).submit()
+    inputs = (unchecked_replace(model, names=None), arrays)
+    result = call(job, inputs, _REMEDIES, functools.partial(first_broken_step, names=model.names))
     if model.names is not None and hasattr(result, "names"):
         return dataclasses.replace(result, names=model.names)
     return result
@@ -96,4 +93,6 @@ def finished(model: Prepared, result: Any) -> tuple[Any, Array]:
 
 
 def blanked(valid: Array, result: Array) -> Array:
+    if result.dtype == bool:
+        return result & valid
     return jnp.where(valid, result, jnp.nan if jnp.issubdtype(result.dtype, jnp.floating) else -1)

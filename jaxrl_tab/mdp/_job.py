@@ -1,6 +1,5 @@
 """The compiled part of a call: cast the arrays, check each problem, and run its algorithm."""
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -9,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_tab._core.batching import map_leading_axes
 from jaxrl_tab._core.chunks import each
-from jaxrl_tab._core.devices import Layout, map_over_devices, to_host
+from jaxrl_tab._core.devices import Layout
 from jaxrl_tab._core.precision import working_dtype
-from jaxrl_tab._core.pytree import unchecked_replace
-from jaxrl_tab._core.status import Status
 from jaxrl_tab.models.base import MASKS, Model
+from jaxrl_tab.models.faults import Fault, first_cause, none_broken
+from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.rows import Table
 from jaxrl_tab.models.split import SplitTable
-from jaxrl_tab.models.validation import Fault, Prepared, none_broken, prepare, row_faults
+from jaxrl_tab.models.validation import Prepared, prepare, row_faults
 
 _SETTINGS = ("init", "tol", "max_steps", "temperature")
 
 Arrays = dict[str, Array]
+Inputs = tuple[Model, Arrays]
 
 
 class Algorithm(NamedTuple):
@@ -45,9 +44,9 @@ class Job(NamedTuple):
     axes: tuple[tuple[str, str], ...]
     varying: bool
     """Whether the model's last batch axis is time."""
-    layout: Layout | None = None
 
-    def ranks(self, mdp: Model) -> tuple[Model, dict[str, int]]:
+    def ranks(self, inputs: Inputs) -> tuple[Model, dict[str, int]]:
+        mdp = inputs[0]
         own = mdp.ranks()
         if self.varying:
             own = jax.tree.map(lambda x, rank: min(np.ndim(x), rank + 1), mdp, own)
@@ -73,7 +72,9 @@ class Job(NamedTuple):
             faults += self.algorithm.rules(model, **arrays)
         return model, faults + (row_faults(model) if with_rows else [])
 
-    def one_problem(self, mdp: Model, arrays: Arrays) -> tuple[Any, Array]:
+    def one_problem(self, layout: Layout | None, inputs: Inputs) -> tuple[Any, Array]:
+        mdp, arrays = inputs
+
         def checked(mdp: Model, arrays: Arrays) -> tuple[Prepared, Array]:
             model, faults = self.prepare(mdp, arrays, with_rows=not self.algorithm.checks_rows)
             return model, none_broken(faults)
@@ -84,59 +85,35 @@ class Job(NamedTuple):
             model, valid = model._replace(rows=stages.rows()), sound.all()  # Rows stay shared.
         else:
             model, valid = checked(mdp, arrays)
-        if self.layout and self.layout.splits_states and isinstance(model.rows, Table):
+        if layout and layout.splits_states and isinstance(model.rows, Table):
             model = model._replace(rows=SplitTable(*model.rows))
         others = {name: array for name, array in arrays.items() if name != "policy"}
         if "temperature" in others:
             others["temperature"] = jnp.where(valid, others["temperature"], 1)
         return self.algorithm.function(model.only_if(valid), *self.algorithm.options, **others)
 
-    def every_problem(self, function: Callable[..., Any], mdp: Model, arrays: Arrays) -> Any:
-        """Map a function of one problem over the batch, and over the devices that hold it."""
-        mdp, arrays = _cast(mdp, arrays)
-        if self.layout is None:
-            return map_leading_axes(function, (mdp, arrays), self.ranks(mdp))
+    def faults(self, inputs: Inputs) -> list[Fault]:
+        """Each has a first axis for time."""
+        stages = self.with_time(*inputs) if self.algorithm.timed else _with_axis(inputs)
+        return each(lambda mdp, arrays: self.prepare(mdp, arrays, with_rows=True)[1])(*stages)
 
-        def state_axis(shape: tuple[int, ...]) -> int | None:
-            after_time = range(self.algorithm.timed, len(shape))
-            return next((axis for axis in after_time if shape[axis] == mdp.num_states), None)
+    def state_axis(self, inputs: Inputs, shape: tuple[int, ...]) -> int | None:
+        after_time = range(self.algorithm.timed, len(shape))
+        return next((axis for axis in after_time if shape[axis] == inputs[0].num_states), None)
 
-        return map_over_devices(function, (mdp, arrays), self.ranks(mdp), self.layout, state_axis)
-
-    def cause(self, inputs: tuple[Model, Arrays], index: tuple[int, ...]) -> str:
-        """The first rule that the problem at `index` breaks, at the first step that breaks any."""
-        mdp, arrays = inputs
-        rules = _rules(self, unchecked_replace(mdp, names=None), arrays)
-        at_steps = index if self.algorithm.timed else (*index, np.newaxis)
-        broken = {rule: to_host(mask)[at_steps] for rule, (mask, _) in rules.items()}
-        found = [(np.argwhere(mask)[0, 0], rule) for rule, mask in broken.items() if mask.any()]
-        if not found:  # A sum at the very edge of the tolerance may pass in another order.
-            return "a row of the transitions does not sum to 1"
-        step, rule = min(found)
-        values = to_host(rules[rule][1])[at_steps]
-        when = f"at step {step}, " if len(values) > 1 else ""
-        return when + Fault(broken[rule][step], rule[1], values[step]).explain(mdp.names)
+    def cast(self, inputs: Inputs) -> Inputs:
+        return _cast(*inputs)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def compiled(job: Job, mdp: Model, arrays: Arrays) -> tuple[Any, Array, Array]:
-    """The results, their statuses and the worst of those."""
-    result, status = job.every_problem(job.one_problem, mdp, arrays)
-    return result, status, status.max(initial=Status.CONVERGED.value)
+def first_broken_step(faults: list[Fault], names: Names | None) -> str:
+    """Explain the first rule that is broken, at the first step that breaks any."""
+    step = min((np.argwhere(x.broken)[0, 0] for x in faults if x.broken.any()), default=0)
+    when = f"at step {step}, " if len(faults[0].broken) > 1 else ""
+    return when + first_cause(jax.tree.map(lambda x: x[step], faults), names)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _rules(job: Job, mdp: Model, arrays: Arrays) -> dict[tuple[int, str], tuple[Array, Array]]:
-    """Each `Fault`'s arrays under its number and message, which can leave `jit` as a key."""
-
-    def of_stage(mdp: Model, arrays: Arrays) -> dict[tuple[int, str], tuple[Array, Array]]:
-        faults = job.prepare(mdp, arrays, with_rows=True)[1]
-        return {(i, fault.message): (fault.broken, fault.value) for i, fault in enumerate(faults)}
-
-    def of_stages(mdp: Model, arrays: Arrays) -> Any:
-        return each(of_stage)(*job.with_time(mdp, arrays))
-
-    return job.every_problem(of_stages if job.algorithm.timed else of_stage, mdp, arrays)
+def _with_axis(inputs: Inputs) -> Inputs:
+    return jax.tree.map(lambda x: x[None], inputs)
 
 
 def _is_positive(array: Array) -> Array:

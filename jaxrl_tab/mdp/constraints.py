@@ -18,8 +18,9 @@ from jaxrl_tab.mdp._flows import Flows, require_small
 from jaxrl_tab.mdp._frontend import Algorithm, blanked, run
 from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.models.base import Model
+from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.names import Names
-from jaxrl_tab.models.validation import Fault, Prepared
+from jaxrl_tab.models.validation import Prepared
 
 
 @pytree

@@ -18,7 +18,8 @@ from jaxrl_tab.mdp._flows import require_small
 from jaxrl_tab.mdp._frontend import Algorithm, run
 from jaxrl_tab.mdp._penalty_sweep import ACTIVE, Switches, has_choice, opening_table, sweep
 from jaxrl_tab.models.base import Model
-from jaxrl_tab.models.validation import Fault, Prepared
+from jaxrl_tab.models.faults import Fault
+from jaxrl_tab.models.validation import Prepared
 
 
 @pytree

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.arrays import as_array, check_kind
 from jaxrl_tab._core.pytree import STATIC, axes, declared_axes, unchecked_replace
 from jaxrl_tab._core.shapes import Shape, check_shapes
 from jaxrl_tab._core.status import InvalidModelError
@@ -17,6 +16,7 @@ from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.rows import Rows
 
 MASKS = ("legal", "terminal")
+_KINDS = {"legal": "mask", "terminal": "mask", "successors": "indices"}
 _POLICY_HINT = {"policy": "integers are read as actions, and floats as probabilities"}
 
 
@@ -71,7 +71,7 @@ class Model(abc.ABC):
         shapes = {}
         for field, (array, letters) in (self._arrays() | others).items():
             if array is not None or field in self._REQUIRED:
-                _check_type(field, array)
+                check_kind(field, array, _KINDS.get(field, "numbers"))
                 shapes[field] = (getattr(array, "shape", ()), letters)
         batch = check_shapes(shapes, {**_POLICY_HINT, **self._HINTS})
         if self.names is not None:
@@ -113,15 +113,3 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def rows(self) -> Rows:
         """The transitions of a model without batch axes, as algorithms use them."""
-
-
-def _check_type(field: str, array: Any) -> None:
-    if not (hasattr(array, "dtype") or isinstance(array, int | float)):
-        raise InvalidModelError(f"{field} must be an array, not {type(array).__name__}")
-    dtype = np.result_type(getattr(array, "dtype", array))
-    if field in MASKS and dtype.kind != "b":
-        raise InvalidModelError(f"{field} must be a boolean mask, not {dtype}")
-    if field == "successors" and dtype.kind not in "iu":
-        raise InvalidModelError(f"successors must be integers, not {dtype}")
-    if dtype.kind not in "biuf" and not jnp.issubdtype(dtype, jnp.floating):
-        raise InvalidModelError(f"{field} must hold real numbers, not {dtype}")

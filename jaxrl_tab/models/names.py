@@ -1,6 +1,7 @@
-"""Labels for states and actions."""
+"""Labels for states, actions and players."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 
@@ -17,17 +18,62 @@ class Names:
     actions: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        # Tuples keep the names hashable, as the static part of a pytree must be.
-        for field, labels in vars(self).items():
-            if labels is not None:
-                object.__setattr__(self, field, tuple(map(str, labels)))
+        vars(self).update(states=_labels(self.states), actions=_labels(self.actions))
+
+    def along(self, axis: str) -> Sequence[str] | None:
+        return {"S": self.states, "A": self.actions}.get(axis)
 
 
-def describe(names: Names | None, index: Sequence[int]) -> str:
-    """A place in a `[S]` or `[S, A]` table, as in "state 2 ('low'), action 0"."""
+@dataclasses.dataclass(frozen=True)
+class GameNames:
+    """The same for a game.
+
+    Attributes:
+        players: One label for each player, or None.
+        actions: For each player, one label for each action, or None.
+        states: One label for each state, or None.
+        title: The name of the game.
+        comment: Any other text.
+    """
+
+    players: Sequence[str] | None = None
+    actions: Sequence[Sequence[str]] | None = None
+    states: Sequence[str] | None = None
+    title: str = ""
+    comment: str = ""
+
+    def __post_init__(self) -> None:
+        actions = None if self.actions is None else tuple(map(_labels, self.actions))
+        vars(self).update(
+            players=_labels(self.players), actions=actions, states=_labels(self.states)
+        )
+
+    def along(self, axis: str) -> Sequence[str] | None:
+        actions = dict(zip(action_axes(len(self.actions or ())), self.actions or (), strict=True))
+        return (actions | {"S": self.states}).get(axis)
+
+
+def _labels(labels: Sequence[str] | None) -> tuple[str, ...] | None:
+    """Tuples keep the names hashable, as the static part of a pytree must be."""
+    return None if labels is None else tuple(map(str, labels))
+
+
+def action_axes(players: int) -> tuple[str, ...]:
+    """The names of the axes for each player's actions."""
+    return tuple(f"A{player}" for player in range(players))
+
+
+def noun(axis: str) -> str:
+    """What an axis counts. Any but "S", "A" and `action_axes` is its own noun."""
+    return {"S": "state", "A": "action"}.get(axis, re.sub(r"^A(\d+)$", r"player \1's action", axis))
+
+
+def describe(
+    names: Names | GameNames | None, index: Sequence[int], axes: Sequence[str] = "SA"
+) -> str:
+    """A place in a table, as in "state 2 ('low'), action 0"."""
     names = names or Names()
-    kinds = (("state", names.states), ("action", names.actions))
     return ", ".join(
-        f"{kind} {i}" + (f" ({labels[i]!r})" if labels else "")
-        for i, (kind, labels) in zip(index, kinds, strict=False)
+        f"{noun(axis)} {i}" + (f" ({labels[i]!r})" if (labels := names.along(axis)) else "")
+        for i, axis in zip(index, axes, strict=False)
     )

@@ -5,29 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.reductions import sums
 from jaxrl_tab.models.base import Model
+from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mass import is_unit
-from jaxrl_tab.models.names import Names, describe
 from jaxrl_tab.models.rewards import Averaging, expected_rewards
 from jaxrl_tab.models.rows import Operator, Rows, Successors
-
-
-class Fault(NamedTuple):
-    """One rule, and where it is broken: a scalar, `[S]` or `[S, A]` mask."""
-
-    broken: Array
-    message: str
-    """A template with the fields `place` and `value`."""
-    value: Array
-
-    def explain(self, names: Names | None) -> str:
-        index = tuple(np.argwhere(self.broken)[0].tolist())
-        return self.message.format(place=describe(names, index), value=self.value[index].item())
 
 
 class Prepared(NamedTuple):
@@ -123,8 +109,8 @@ def prepare(mdp: Model, policy: Array | None, timed: bool) -> tuple[Prepared, li
             Fault(~is_unit(total), "the initial distribution sums to {value:g}, not 1", total)
         )
     if policy is not None:
-        faults += _policy_faults(policy, legal, terminal)
-        policy = _normalised_policy(policy, live)
+        faults += policy_faults(policy, legal, terminal)
+        policy = normalised_policy(policy, live)
     legal |= stuck[:, None]
     model = Prepared(
         rows,
@@ -161,11 +147,7 @@ def row_faults(model: Prepared) -> list[Fault]:
     return [*faults, Fault(live & ~is_unit(total), message, total)]
 
 
-def none_broken(faults: list[Fault]) -> Array:
-    return ~jnp.stack([fault.broken.any() for fault in faults]).any()
-
-
-def _policy_faults(policy: Array, legal: Array, terminal: Array) -> Iterator[Fault]:
+def policy_faults(policy: Array, legal: Array, terminal: Array) -> Iterator[Fault]:
     acting = ~terminal
     if jnp.issubdtype(policy.dtype, jnp.integer):
         actions = legal.shape[1]
@@ -189,7 +171,7 @@ def _policy_faults(policy: Array, legal: Array, terminal: Array) -> Iterator[Fau
     )
 
 
-def _normalised_policy(policy: Array, live: Array) -> Array:
+def normalised_policy(policy: Array, live: Array) -> Array:
     """A usable policy in every state, whatever was given for terminal or faulty ones."""
     if jnp.issubdtype(policy.dtype, jnp.integer):
         return jnp.clip(policy, 0, live.shape[1] - 1)
