@@ -1,19 +1,30 @@
-"""Random and textbook MDPs.
+"""Random and textbook MDPs and games.
 
 Sizes are plain integers. Every other parameter may have leading batch axes, which broadcast, and
 the models are differentiable in them.
 """
 
+from jaxrl_tab.problems.dilemmas import chicken, prisoners_dilemma
 from jaxrl_tab.problems.economics import bus_engine, savings
 from jaxrl_tab.problems.episodic import four_by_three, gambler
+from jaxrl_tab.problems.football import soccer
 from jaxrl_tab.problems.grid import grid_world
+from jaxrl_tab.problems.grid_games import chicken_grid, coordination_grid
 from jaxrl_tab.problems.operations import forest, inventory, queue
 from jaxrl_tab.problems.random import dense_random, garnet, ring, sparse_garnet
+from jaxrl_tab.problems.random_games import (
+    random_game,
+    random_stochastic_game,
+    random_zero_sum_game,
+)
 from jaxrl_tab.problems.rental import car_rental
 
 __all__ = [
     "bus_engine",
     "car_rental",
+    "chicken",
+    "chicken_grid",
+    "coordination_grid",
     "dense_random",
     "forest",
     "four_by_three",
@@ -21,8 +32,13 @@ __all__ = [
     "garnet",
     "grid_world",
     "inventory",
+    "prisoners_dilemma",
     "queue",
+    "random_game",
+    "random_stochastic_game",
+    "random_zero_sum_game",
     "ring",
     "savings",
+    "soccer",
     "sparse_garnet",
 ]

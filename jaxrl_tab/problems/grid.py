@@ -10,9 +10,9 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import Names
+from jaxrl_tab.problems._grids import MOVES
 from jaxrl_tab.problems._parameters import check_range, tabulate
 
-_MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 _WALL, _START, _FLOORS = "#", "S", ".F"
 
 
@@ -80,7 +80,7 @@ def grid_world(
         terminal_values=tabulate(
             terminal_values, dtype, **{x: (value, "") for x, value in worth.items()}
         ),
-        names=Names(actions=tuple(_MOVES)),
+        names=Names(actions=tuple(MOVES)),
     )
 
 
@@ -109,6 +109,6 @@ def _successors(grid: np.ndarray) -> np.ndarray:
     open_cells = np.pad(np.where(grid == _WALL, -1, index), 1, constant_values=-1)
     row, column = np.indices(grid.shape) + 1
     targets = np.stack(
-        [open_cells[row + down, column + right] for down, right in _MOVES.values()], -1
+        [open_cells[row + down, column + right] for down, right in MOVES.values()], -1
     )
     return np.where(targets < 0, index[..., None], targets).reshape(grid.size, -1)
