@@ -1,0 +1,128 @@
+"""Numbers as text: read in bulk with a check on what rounding loses, and written exactly."""
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NoReturn
+
+import numpy as np
+
+from jaxrl_tab._core.reports import _levels_to_user
+from jaxrl_tab.io._text import Scanner
+
+STRING = r'"(?:[^"]++(?:(?<=\\)")?+)*+"'
+"""Text in double quotes. A quote after a backslash does not end it."""
+
+_SEPARATORS = ",{}"
+_WORD = re.compile(rf'{STRING}|([^\s"{_SEPARATORS}]+)')
+_NUMBER = re.compile(r"[+-]?(?:\d++/\d++|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)", re.ASCII)
+_FLOAT64 = 'load it with dtype="float64", after jax.config.update("jax_enable_x64", True)'
+
+
+class Words:
+    """The words from `start` to `end`, without strings, braces and commas."""
+
+    def __init__(self, scanner: Scanner, start: int, end: int) -> None:
+        self.scanner, self.start = scanner, start
+        self.text = re.sub(STRING, " ", scanner.text[start:end]).replace("−", "-")
+        for separator in _SEPARATORS:
+            self.text = self.text.replace(separator, " ")
+        self.words = self.text.split()
+
+    def position(self, index: int) -> int:
+        """Where a word is. Only messages need to know, so it is found by a second pass."""
+        found = (x for x in _WORD.finditer(self.scanner.text, self.start) if x[1])
+        word = next(itertools.islice(found, index, None), None)
+        return word.start() if word else len(self.scanner.text)
+
+    def refuse(self, index: int, cause: str) -> NoReturn:
+        self.scanner.fail(f"{self.words[index][:40]!r} {cause}", self.position(index))
+
+    def numbers(self) -> np.ndarray:
+        """Each integer, decimal or fraction as the nearest float64."""
+        # Given only these characters, `float` and `int` accept nothing that the pattern does not.
+        if not self.text.encode().translate(None, b"0123456789+-.eE/ \t\n"):
+            try:
+                convert = _fraction if "/" in self.text else float
+                return np.fromiter(map(convert, self.words), float, len(self.words))
+            except (ValueError, ArithmeticError):
+                pass
+        return np.array([self._number(i) for i in range(len(self.words))], float)
+
+    def _number(self, index: int) -> float:
+        if not _NUMBER.fullmatch(self.words[index]):
+            self.refuse(index, "is not a number such as 2, -0.5, 1e-3 or 2/3")
+        try:
+            return _fraction(self.words[index])
+        except ZeroDivisionError:
+            self.refuse(index, "divides by 0")
+        except (ValueError, OverflowError):
+            self.refuse(index, "has too many digits")
+
+    def rounded(self, values: np.ndarray, dtype: np.dtype, columns: int) -> np.ndarray:
+        """The `numbers` as a `[rows, columns]` table. Ties count only within a column."""
+        with np.errstate(over="ignore", under="ignore"):
+            result = values.astype(dtype)
+        remedy = _FLOAT64 if dtype == np.float32 else "rescale the numbers"
+        if (infinite := np.flatnonzero(np.isinf(result))).size:
+            self.refuse(infinite[0], f"is too large for {dtype}; {remedy}")
+        losses = itertools.chain(
+            self._zeroed(result),
+            *(self._merged(values, result, i, columns) for i in range(columns)),
+        )
+        for index, rival in itertools.islice(losses, 1):
+            line, word = self.scanner.line(self.position(index)), self.words[index]
+            message = f"line {line}: {dtype} cannot tell {word[:40]} from {rival[:40]}; {remedy}"
+            warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
+        return result.reshape(-1, columns)
+
+    def _zeroed(self, result: np.ndarray) -> Iterable[tuple[int, str]]:
+        for word in sorted(set(itertools.compress(self.words, (result == 0).tolist()))):
+            if re.match(r"[^eE/]*[1-9]", word):
+                yield self.words.index(word), "0"
+
+    def _merged(
+        self, values: np.ndarray, result: np.ndarray, column: int, columns: int
+    ) -> Iterable[tuple[int, str]]:
+        """Pairs of different numbers in a column that were rounded to the same one."""
+        own = values[column::columns]
+        if (own != result[column::columns]).any():
+            distinct = np.unique(own)
+            for i in np.flatnonzero(np.diff(distinct.astype(result.dtype)) == 0):
+                first, second = (
+                    column + columns * (own == x).argmax() for x in distinct[i : i + 2]
+                )
+                yield second, self.words[first]
+        # From here up, even float64 skips integers.
+        seen: dict[float, str] = {}
+        for index in column + columns * np.flatnonzero(abs(own) >= 2**53):
+            word = self.words[index]
+            rival = seen.setdefault(values[index], word)
+            if "/" not in word + rival and Decimal(word) != Decimal(rival):
+                yield index, rival
+
+
+def _fraction(word: str) -> float:
+    above, slash, below = word.partition("/")
+    if slash and not below.isdigit():
+        raise ValueError(word)
+    return int(above) / int(below) if slash else float(word)
+
+
+def format_rows(table: np.ndarray) -> str:
+    """A line for each row of floats, in the fewest digits that read back as the same numbers."""
+    values = table.ravel() + 0  # Without negative zeros.
+    if abs(values).max() < 2**24 and (values == values.round()).all():
+        words = list(map(str, values.astype(int).tolist()))
+    elif values.dtype == np.float64:
+        words = list(map(repr, values.tolist()))
+    else:
+        words = values.astype(str).tolist()
+        # Readers round to float64 first, which can carry the shortest digits over a boundary.
+        for i in np.flatnonzero(np.fromiter(map(float, words), float).astype(np.float32) != values):
+            words[i] = repr(float(values[i]))
+    text = (" ".join(["%s"] * table.shape[1]) + "\n") * len(table) % tuple(words)
+    # Gambit refuses a plus sign in an exponent.
+    return text.replace(".0 ", " ").replace(".0\n", "\n").replace("e+", "e")

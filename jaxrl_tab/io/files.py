@@ -1,0 +1,106 @@
+"""Load and save models, in the format that a file's suffix names."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxrl_tab._core.precision import requested_dtype
+from jaxrl_tab.io._text import FormatError
+from jaxrl_tab.io.nfg import read_nfg, write_nfg
+from jaxrl_tab.models.normal_form import NormalFormGame
+
+
+class _Format(NamedTuple):
+    holds: tuple[type, ...]
+    read: Callable[[bytes, np.dtype], Any]
+    write: Callable[[Any], bytes]
+
+
+_FORMATS = {".nfg": _Format((NormalFormGame,), read_nfg, write_nfg)}
+
+
+def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any:
+    """Read a model. The suffix, in any letter case, picks the format.
+
+    | Suffix | Format | Result |
+    |---|---|---|
+    | `.nfg` | Gambit's strategic games | `NormalFormGame` |
+
+    Numbers are rounded to `dtype`, float32 or float64. One that overflows it is an error. If
+    rounding makes different payoffs equal, or turns one into 0, there is a `RuntimeWarning`.
+
+    Raises:
+        ValueError: The file breaks its format. The message gives the line and the cause.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "game.nfg")
+        ...     _ = path.write_text('NFG 1 R "" { "Ann" "Bob" } { 2 1 }  1 2  3/4 4')
+        ...     game = tab.load(path)
+        >>> game.names.players, game.payoffs[0].tolist()
+        (('Ann', 'Bob'), [[1.0], [0.75]])
+    """
+    path = Path(path)
+    read, dtype = _format_of(path).read, requested_dtype(dtype)
+    try:
+        return read(path.read_bytes(), dtype)
+    except FormatError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def save(path: str | os.PathLike[str], x: Any) -> None:
+    """Write one model in a format of `load`, which gives back the same numbers and names.
+
+    The file is replaced in one step, so after a failure an earlier one is still whole.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tab.save(f"{folder}/chicken.nfg", tab.problems.chicken())
+        ...     print(tab.load(f"{folder}/chicken.nfg").names.actions[0])
+        ('swerve', 'straight')
+    """
+    path = Path(path)
+    chosen = _format_of(path)
+    if not isinstance(x, chosen.holds):
+        raise TypeError(f"cannot save a {type(x).__name__} as {path.name!r}; {_supported()}")
+    _replace(path, chosen.write(x))
+
+
+def _format_of(path: Path) -> _Format:
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"the suffix of {path.name!r} names no known format; {_supported()}")
+    return _FORMATS[path.suffix.lower()]
+
+
+def _supported() -> str:
+    return "the formats are " + ", ".join(
+        f"{suffix} for a {' or '.join(kind.__name__ for kind in chosen.holds)}"
+        for suffix, chosen in _FORMATS.items()
+    )
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write beside the file and then rename, keeping its permissions and the links to it."""
+    target = path.resolve()
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()
