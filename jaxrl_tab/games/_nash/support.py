@@ -1,0 +1,73 @@
+"""The equations of an equilibrium with known supports, and the derivatives that they imply.
+
+Each player is indifferent among the actions in the support, plays no other, and has probabilities
+that sum to 1. The unknowns are every player's probabilities end to end, and then the n payoffs.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrl_tab._core.precision import contract, finite
+from jaxrl_tab.games.incentives import averaged
+
+Arrays = tuple[Array, ...]
+
+
+def by_player(vector: Array, counts: Sequence[int]) -> Arrays:
+    """Each player's part of a vector that starts with an entry for each action."""
+    return tuple(jnp.split(vector, list(itertools.accumulate(counts)))[:-1])
+
+
+def membership(counts: Sequence[int], like: Array) -> Array:
+    """`[n, ΣAi]`: 1 where the action is the player's."""
+    return jnp.asarray(np.repeat(np.eye(len(counts)), counts, 1), like.dtype)
+
+
+def interactions(tables: Arrays, strategies: Arrays) -> Array:
+    """`[ΣAi, ΣAi]` the derivative of each action's payoff in each probability."""
+
+    def block(player: int, other: int) -> Array:
+        if player == other:
+            return jnp.zeros_like(tables[0], shape=strategies[player].shape * 2)
+        pair = averaged(tables[player], strategies, player, other)
+        return pair if player < other else pair.T
+
+    players = range(len(tables))
+    return jnp.block([[block(player, other) for other in players] for player in players])
+
+
+def jacobian(slopes: Array, sums: Array, active: Array) -> Array:
+    """Of the equations, given that of the actions' payoffs and that of the `[n]` totals."""
+    own = jnp.where(active[:, None], slopes, jnp.eye(len(slopes), dtype=slopes.dtype))
+    payoffs = -(active[None] & (sums != 0)).T.astype(slopes.dtype)
+    return jnp.block([[own, payoffs], [sums, jnp.zeros_like(sums[:, : len(sums)])]])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def follow_supports(
+    invert: Callable[[Array], Array], tables: Arrays, strategies: Arrays, support: Array
+) -> Arrays:
+    """The `strategies` of an equilibrium, as a differentiable function of the `tables`."""
+    return strategies
+
+
+@follow_supports.defjvp
+def _(invert: Callable[[Array], Array], primals: tuple, tangents: tuple) -> tuple[Arrays, Arrays]:
+    tables, _, support = primals
+    strategies, counts = follow_supports(invert, *primals), tables[0].shape
+    matrix = jacobian(interactions(tables, strategies), membership(counts, tables[0]), support)
+    inverse = finite(invert(lax.stop_gradient(matrix)))
+    pushes = jnp.concatenate([averaged(x, strategies, i) for i, x in enumerate(tangents[0])])
+    change = lax.custom_linear_solve(
+        lambda x: contract("ij,j->i", matrix, x),
+        jnp.pad(jnp.where(support, -pushes, 0), (0, len(counts))),
+        lambda _, x: contract("ij,j->i", inverse, x),
+        lambda _, x: contract("ij,i->j", inverse, x),
+    )
+    return strategies, by_player(change, counts)
