@@ -45,3 +45,11 @@ def requested_dtype(dtype: DTypeLike | None) -> np.dtype:
     if jax.dtypes.canonicalize_dtype(wanted) != wanted:
         raise ValueError('float64 needs jax.config.update("jax_enable_x64", True) first')
     return wanted
+
+
+def reciprocal_power(size: Array) -> Array:
+    """The power of 2 that takes `size` into [1, 2), or 1 for a size of 0."""
+    info = jnp.finfo(size.dtype)
+    bits = jax.lax.bitcast_convert_type(size, f"int{info.bits}")
+    power = jax.lax.bitcast_convert_type(bits >> info.nmant << info.nmant, size.dtype)
+    return jnp.where(power > 0, 1 / jnp.minimum(power, 1 / info.tiny), 1)

@@ -29,7 +29,7 @@ def extremes(array: Array) -> tuple[Array, Array]:
     return high, -minus_low
 
 
-def _fused_max(terms: Array, axis: int) -> Array:
+def fused_max(terms: Array, axis: int) -> Array:
     """`max`, taken twice over, which keeps the terms from being stored."""
     lowest = jnp.iinfo(terms.dtype).min if jnp.issubdtype(terms.dtype, jnp.integer) else -jnp.inf
     return jnp.maximum(*_reduce(lax.max, lowest, [terms, terms], axis))
@@ -37,7 +37,7 @@ def _fused_max(terms: Array, axis: int) -> Array:
 
 def row_max(table: Array) -> Array:
     """The largest along axis 1."""
-    return _fused_max(table, 1) if table.shape[1] > _FEW else table.max(1)
+    return fused_max(table, 1) if table.shape[1] > _FEW else table.max(1)
 
 
 def first_index(table: Array, best: Array) -> Array:
@@ -60,17 +60,17 @@ def first_maximum(table: Array) -> tuple[Array, Array]:
     return best, index
 
 
-def rough_argmax(table: Array) -> Array:
-    """An index of the largest along axis 1, ignoring as many last bits as the index needs.
+def rough_argmax(table: Array, axis: int = 1, maximum: Callable[[Array, int], Array] = fused_max) -> Array:
+    """An index of the largest along an axis, ignoring as many last bits as the index needs.
 
     With the index in those bits this is one integer maximum, which vectorises as `argmax` does not.
     """
     integer = jnp.dtype(f"int{8 * table.dtype.itemsize}")
-    mask = (1 << (table.shape[1] - 1).bit_length()) - 1
+    mask = (1 << (table.shape[axis] - 1).bit_length()) - 1
     bits = lax.bitcast_convert_type(table, integer)
     ordered = jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
-    keys = (ordered | mask) - lax.broadcasted_iota(integer, table.shape, 1)
-    return (~_fused_max(keys, 1) & mask).astype(jnp.int32)
+    keys = (ordered | mask) - lax.broadcasted_iota(integer, table.shape, axis)
+    return (~maximum(keys, axis) & mask).astype(jnp.int32)
 
 
 def short_sum(term: Callable[..., Array], *arrays: Array, axis: int) -> Array:

@@ -12,3 +12,8 @@ def available() -> bool:
     if importlib.util.find_spec("jax_triton") is None or jax.default_backend() != "gpu":
         return False
     return float(jax.local_devices()[0].compute_capability) >= 8
+
+
+def serves_game(rows: int, columns: int) -> bool:
+    """Whether a matrix game's tableau fits in the registers of one program."""
+    return max(rows, columns) <= 128 and available()

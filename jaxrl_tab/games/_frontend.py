@@ -37,6 +37,8 @@ class Given(NamedTuple):
     axes: Declared = ()
     floating: bool = True
     """Whether integers are turned into floats. Otherwise they stay indices or counts."""
+    kind: str = "numbers"
+    """Or "mask" or "indices", if nothing else will do."""
 
 
 class Task(NamedTuple):
@@ -81,6 +83,7 @@ def run(task: Task, remedies: Mapping[Status, str] | None = None, **given: Any) 
         elif argument.value is not None:
             inputs[name] = _converted(name, argument)
             own = list(entries(name, inputs[name], argument.axes))
+            kinds[name] = argument.kind
         else:
             continue
         arrays += own

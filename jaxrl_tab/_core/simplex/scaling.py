@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.precision import contract
+from jaxrl_tab._core.precision import contract, reciprocal_power
 
 _SWEEPS = 12
 
@@ -21,8 +21,8 @@ def choose_scales(gains: Array, matrix: Array, limits: Array) -> tuple[Array, Ar
     )
 
     def equilibrate(columns: Array) -> tuple[Array, Array, Array]:
-        rows = _reciprocal_power((sizes[:, :-1] * columns[None, :-1]).max(1))
-        columns = _reciprocal_power((rows[:-1, None] * sizes[:-1]).max(0))
+        rows = reciprocal_power((sizes[:, :-1] * columns[None, :-1]).max(1))
+        columns = reciprocal_power((rows[:-1, None] * sizes[:-1]).max(0))
         scaled = rows[:, None] * sizes * columns[None]
         return rows[:-1], columns[:-1], (scaled > 2**-7).sum(dtype=sizes.dtype)
 
@@ -44,11 +44,3 @@ def _geometric_columns(sizes: Array) -> Array:
         return (column_totals - contract("mn,m->n", present, rows)) / column_counts
 
     return jnp.exp(-lax.fori_loop(0, _SWEEPS, sweep, jnp.zeros_like(column_totals)))
-
-
-def _reciprocal_power(size: Array) -> Array:
-    """The power of 2 that takes `size` into [1, 2), or 1 for a size of 0."""
-    info = jnp.finfo(size.dtype)
-    bits = lax.bitcast_convert_type(size, f"int{info.bits}")
-    power = lax.bitcast_convert_type(bits >> info.nmant << info.nmant, size.dtype)
-    return jnp.where(power > 0, 1 / jnp.minimum(power, 1 / info.tiny), 1)

@@ -1,0 +1,1 @@
+"""The search for the optimal strategies of zero-sum matrix games, and their derivatives."""
