@@ -97,10 +97,10 @@ class Words:
                 yield second, self.words[first]
         # From here up, even float64 skips integers.
         seen: dict[float, str] = {}
-        for index in column + columns * np.flatnonzero(abs(own) >= 2**53):
+        for index in (column + columns * np.flatnonzero(abs(own) >= 2**53)).tolist():
             word = self.words[index]
             rival = seen.setdefault(values[index], word)
-            if "/" not in word + rival and Decimal(word) != Decimal(rival):
+            if word != rival and "/" not in word + rival and Decimal(word) != Decimal(rival):
                 yield index, rival
 
 

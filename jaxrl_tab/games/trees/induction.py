@@ -1,0 +1,115 @@
+"""Backward induction in games of perfect information."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_tab._core.precision import contract
+from jaxrl_tab._core.pytree import pytree
+from jaxrl_tab._core.status import InvalidModelError, Judged, Status
+from jaxrl_tab.games._frontend import Task, run
+from jaxrl_tab.games.trees.behaviour import Behaviour
+from jaxrl_tab.games.trees.schedule import Step, schedule
+from jaxrl_tab.games.trees.structure import CHANCE, Structure
+from jaxrl_tab.games.trees.tree import GameTree, as_tree, leaf_products
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Induction(Judged):
+    """A subgame-perfect equilibrium in pure strategies. `...` stands for the batch axes.
+
+    Attributes:
+        payoffs: `[..., n]` each player's expected payoff.
+        behaviour: For each player, the action at each of their nodes, reached or not.
+        outcome: `[..., L]` the probability of ending in each of the tree's `leaves`.
+        status: `[...]` `CONVERGED` or `INVALID`.
+    """
+
+    payoffs: Array
+    behaviour: tuple[Behaviour, ...]
+    outcome: Array
+    status: Array
+
+
+def backward_induction(tree: GameTree) -> Induction:
+    """From the leaves up, each mover takes the action best for them, and chance takes the mean.
+
+    The result is subgame perfect (Kuhn, 1953). Of actions that pay the mover exactly the same, the
+    first written wins; a tie between lotteries may instead be broken by rounding. `payoffs` and
+    `outcome` are differentiable in the tree's numbers, with the actions held fixed. The work is
+    linear in the nodes, apart from a logarithm of the depth, and the program's size is constant.
+
+    Raises:
+        InvalidModelError: An information set holds several nodes.
+
+    Example:
+        >>> from jaxrl_tab.games.trees import backward_induction, build, decision, leaf
+        >>> reply = decision(1, {"fight": leaf(-1, -1), "yield": leaf(1, 1)})
+        >>> solution = backward_induction(build(decision(0, {"out": leaf(0, 2), "in": reply})))
+        >>> print(solution.payoffs, solution.behaviour[1])
+        [1. 1.] /in: yield
+    """
+    _check_perfect_information(as_tree(tree).structure)
+    return run(Task(_induce), tree=tree)
+
+
+@functools.lru_cache(maxsize=8)
+def _check_perfect_information(structure: Structure) -> None:
+    sizes = np.bincount([kind for kind in structure.kinds if kind >= 0], minlength=1)
+    if sizes.max() > 1:
+        index = int((sizes > 1).argmax())
+        paths = " and ".join(repr(structure.path(node)) for node in structure.nodes(index)[:2])
+        raise InvalidModelError(
+            f"backward induction needs perfect information, but {structure.describe(index)} holds "
+            f"{paths}; solve to_normal_form(tree) instead"
+        )
+
+
+def _induce(tree: GameTree) -> Induction:
+    structure, weights = tree.structure, tree.weights()
+    deciders = np.flatnonzero(np.greater_equal(structure.kinds, 0))
+    moves = structure.children_of(deciders)
+    parents = np.take(structure.parents, moves).astype(np.int32)
+    sets = np.take(structure.kinds, parents).astype(np.int32)
+    movers = np.array([x.player for x in structure.sets], np.int32)[sets]
+
+    values, rows = _values(*jax.lax.stop_gradient((tree, weights)))
+    # A decision's value is a copy of a child's, so equality finds the best actions.
+    best = values[rows[moves], movers] == values[rows[parents], movers]
+    first = jax.ops.segment_min(jnp.where(best, moves, len(rows)), sets, len(deciders))
+    taken = (first[sets] == moves).astype(weights.dtype)
+
+    outcome = leaf_products(structure, weights.at[moves].set(taken))
+    return Induction(
+        payoffs=contract("l,lp->p", outcome, tree.payoffs),
+        behaviour=tuple(
+            Behaviour(
+                taken[np.flatnonzero(movers == player).astype(np.int32)],
+                tuple(x for x in structure.sets if x.player == player),
+            )
+            for player in range(len(structure.players))
+        ),
+        outcome=outcome,
+        status=jnp.int8(Status.CONVERGED.value),
+    )
+
+
+def _values(tree: GameTree, weights: Array) -> tuple[Array, np.ndarray]:
+    """A table of every player's value, and each node's row in it."""
+    steps, rows = schedule(tree.structure)
+    players = np.arange(len(tree.players), dtype=np.int32)
+
+    def merge(values: Array, step: Step) -> tuple[Array, None]:
+        left, right = values[step.sources] * weights[step.weights][..., None]
+        mover = step.movers[:, None]
+        better = ((right > left) & (mover == players[None])).any(1, keepdims=True)
+        merged = jnp.where(mover == CHANCE, left + right, jnp.where(better, right, left))
+        return jax.lax.dynamic_update_slice_in_dim(values, merged, step.start, 0), None
+
+    table = jnp.pad(tree.payoffs, [(0, steps.movers.size), (0, 0)])
+    return jax.lax.scan(merge, table, steps)[0], rows
