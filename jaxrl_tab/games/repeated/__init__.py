@@ -1,0 +1,5 @@
+"""Two-player repeated games: automata, their payoffs and equilibria, and the folk theorem."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
