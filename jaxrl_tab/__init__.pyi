@@ -1,8 +1,8 @@
 from . import games, mdp, problems
 from ._core.status import ConvergenceWarning, InvalidModelError, Status
+from ._dispatch import evaluate, solve
 from .io.files import load, save
 from .io.gymnasium import from_gymnasium
-from .mdp.planners import evaluate, solve
 from .mdp.solution import Evaluation, Path, Solution
 from .models.base import Model
 from .models.mdp import MDP

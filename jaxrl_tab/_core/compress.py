@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import chunk_max
+from jaxrl_tab._core.resolvent import look_up
 
 _BITS = 32
 _PROBED_ROWS = 4
@@ -54,6 +55,18 @@ class Compressed(NamedTuple):
         branches = [lambda c, e, w=w: function(c[:w], e[:w]) for w in self.widths]
         narrowest = sum((self.width > w).astype(jnp.int32) for w in self.widths)
         return lax.switch(narrowest, branches, self.columns, self.entries)
+
+
+def from_table(table: Array, wanted: Array, widths: tuple[int, ...]) -> Compressed:
+    """Compress the last axis of an `[S, A, S]` table."""
+    state, action = jnp.indices(table.shape[:2], jnp.int32)
+    return compress(
+        pack(table),
+        wanted,
+        lambda column: look_up(table, (state, action, column)),
+        table.shape[2],
+        widths,
+    )
 
 
 def compress(

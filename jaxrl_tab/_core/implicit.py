@@ -27,5 +27,14 @@ def zero_tangent(array: jax.Array) -> Any:
     return SymbolicZero(jax.typeof(array).to_tangent_aval())
 
 
+@jax.custom_jvp
+def with_derivative(checked: jax.Array, recomputed: jax.Array) -> jax.Array:
+    """The numbers that passed the check. Unless it is differentiated, the other is never run."""
+    return checked
+
+
+with_derivative.defjvp(lambda primals, tangents: (with_derivative(*primals), tangents[1]))
+
+
 def _is_zero(tangent: Any) -> bool:
     return isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0

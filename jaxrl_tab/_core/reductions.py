@@ -60,7 +60,9 @@ def first_maximum(table: Array) -> tuple[Array, Array]:
     return best, index
 
 
-def rough_argmax(table: Array, axis: int = 1, maximum: Callable[[Array, int], Array] = fused_max) -> Array:
+def rough_argmax(
+    table: Array, axis: int = 1, maximum: Callable[[Array, int], Array] = fused_max
+) -> Array:
     """An index of the largest along an axis, ignoring as many last bits as the index needs.
 
     With the index in those bits this is one integer maximum, which vectorises as `argmax` does not.

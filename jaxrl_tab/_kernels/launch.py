@@ -9,16 +9,20 @@ from jax import Array
 
 
 def launch(
-    kernel: Any, inputs: Sequence[Any], outputs: Sequence[jax.ShapeDtypeStruct], **constants: Any
+    kernel: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[jax.ShapeDtypeStruct],
+    programs: int | None = None,
+    **constants: Any,
 ) -> Sequence[Array]:
-    """Run one program for each entry along the first axis of the outputs."""
+    """Run so many programs: by default one for each entry along the first axis of the outputs."""
     import jax_triton
 
     return jax_triton.triton_call(
         *inputs,
         kernel=kernel,
         out_shape=outputs,
-        grid=(outputs[0].shape[0],),
+        grid=(programs or outputs[0].shape[0],),
         num_stages=1,
         **constants,
     )

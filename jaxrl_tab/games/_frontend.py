@@ -16,7 +16,7 @@ from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp._frontend import blanked
-from jaxrl_tab.models.faults import Fault, first_cause, none_broken
+from jaxrl_tab.models.faults import Fault, first_cause, none_broken, setting_faults
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.structured import Declared, Structured, check_entries, entries, per_player
 
@@ -129,9 +129,7 @@ class _Job(NamedTuple):
 
     def faults(self, inputs: Inputs) -> list[Fault]:
         faults = [f for x in inputs.values() if isinstance(x, Structured) for f in x.faults()]
-        for name in {"tol", "max_steps"} & set(inputs):
-            message = f"{name} is {{value}}, but must be at least 0"
-            faults.append(Fault(~(inputs[name] >= 0), message, inputs[name]))
+        faults += setting_faults(inputs)
         rules = self.task.rules
         return faults + ([] if rules is None else rules(*self.task.options, **inputs))
 

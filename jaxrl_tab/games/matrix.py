@@ -62,7 +62,9 @@ def minimax(payoffs: ArrayLike, *, legal: Any = None) -> Minimax:
         1.000 [3. 4.]
     """
     if isinstance(payoffs, NormalFormGame):
-        raise TypeError("minimax takes one matrix: pass game.payoffs[0] if the game is constant-sum")
+        raise TypeError(
+            "minimax takes one matrix: pass game.payoffs[0] if the game is constant-sum"
+        )
     return run(
         Task(_checked, rules=_rules, guards_itself=True),
         payoffs=Given(payoffs, ("A0", "A1")),
@@ -82,7 +84,7 @@ def solve_matrix(
     payoffs: Array, rows: Array | None = None, columns: Array | None = None
 ) -> Minimax:
     """One game, with the masks of its legal rows and columns. An invalid one gets that status."""
-    vertex, value, exploitability, status, _ = _solved(Game(payoffs, rows, columns, None))
+    vertex, value, exploitability, status, *_ = _solved(Game(payoffs, rows, columns, None))
     return Minimax(
         value=value,
         row_strategy=vertex.row_weights,

@@ -24,6 +24,12 @@ def continuation(model: Prepared, values: Array) -> Array:
     return _discounts(model) * expected(model, values)
 
 
+def final_values(model: Prepared) -> Array:
+    """What each state is worth when the episode ends there."""
+    worth = model.terminal_values
+    return jnp.zeros_like(model.initial) if worth is None else worth
+
+
 def dense_transitions(model: Prepared) -> Array:
     """The normalised `[S, A, S]` table, with zeros in the rows that are not live."""
     table = jnp.where(model.live[..., None], model.rows.cleaned().dense(), 0)

@@ -18,7 +18,7 @@ from jaxrl_tab.models.time_varying import TimeVarying
 from jaxrl_tab.models.validation import Prepared
 
 _COUNTS = ("policy", "max_steps", "key")
-_REMEDIES = {
+REMEDIES = {
     Status.MAX_STEPS: "ran out of steps; raise max_steps, or resume tab.solve with init=values",
     Status.STALLED: "reached the rounding floor; use float64, a larger tol or a smaller discount",
     Status.DIVERGED: "overflowed; use float64, scale the rewards down or lower the discount",
@@ -74,7 +74,7 @@ def run(algorithm: Algorithm, mdp: Model | TimeVarying, **arguments: tuple[Any, 
     job = Job(algorithm, tuple((name, axes) for name, (_, axes) in given.items()), varying)
     # Names are static, and would cause a trace for each set of them.
     inputs = (unchecked_replace(model, names=None), arrays)
-    result = call(job, inputs, _REMEDIES, functools.partial(first_broken_step, names=model.names))
+    result = call(job, inputs, REMEDIES, functools.partial(first_broken_step, names=model.names))
     if model.names is not None and hasattr(result, "names"):
         return dataclasses.replace(result, names=model.names)
     return result
@@ -88,8 +88,11 @@ def _argument(name: str, value: Any) -> Any:
 
 def finished(model: Prepared, result: Any) -> tuple[Any, Array]:
     """The result and status of an algorithm that cannot fail on a valid model."""
-    status = jnp.where(model.valid, Status.CONVERGED.value, Status.INVALID.value)
-    return blanked(model.valid, result), status
+    return blanked(model.valid, result), status_of(model.valid)
+
+
+def status_of(valid: Array) -> Array:
+    return jnp.where(valid, Status.CONVERGED.value, Status.INVALID.value)
 
 
 def blanked(valid: Array, result: Array) -> Array:

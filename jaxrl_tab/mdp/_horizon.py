@@ -14,6 +14,7 @@ from jaxrl_tab._core.stages import scan_stages
 from jaxrl_tab._core.status import Status
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.mdp._answer import Answer, Facts, d_log_policy, held_backup
+from jaxrl_tab.mdp._dynamics import final_values
 from jaxrl_tab.mdp._search import backward
 from jaxrl_tab.mdp._search.certificate import (
     mixing_roundings,
@@ -37,8 +38,7 @@ def horizon_values(
 
 
 def _final_values(stages: Prepared) -> Array:
-    worth = stages.terminal_values
-    return jnp.zeros_like(stages.initial[0]) if worth is None else worth[-1]
+    return final_values(stages)[-1]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

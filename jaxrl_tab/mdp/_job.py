@@ -12,7 +12,7 @@ from jaxrl_tab._core.chunks import each
 from jaxrl_tab._core.devices import Layout
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab.models.base import MASKS, Model
-from jaxrl_tab.models.faults import Fault, first_cause, none_broken
+from jaxrl_tab.models.faults import Fault, first_cause, none_broken, setting_faults
 from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.rows import Table
 from jaxrl_tab.models.split import SplitTable
@@ -61,10 +61,7 @@ class Job(NamedTuple):
 
     def prepare(self, mdp: Model, arrays: Arrays, with_rows: bool) -> tuple[Prepared, list[Fault]]:
         model, faults = prepare(mdp, arrays.get("policy"), self.algorithm.timed)
-        for name in ("tol", "max_steps"):
-            if name in arrays:
-                message = f"{name} is {{value}}, but must be at least 0"
-                faults.append(Fault(~(arrays[name] >= 0), message, arrays[name]))
+        faults += setting_faults(arrays)
         if (temperature := arrays.get("temperature")) is not None:
             message = "temperature is {value:g}, but must be positive and finite"
             faults.append(Fault(~_is_positive(temperature), message, temperature))

@@ -1,7 +1,7 @@
 """Rules on the values in one problem, and the messages that say where one is broken."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -25,6 +25,14 @@ class Fault:
     axes: Sequence[str] = dataclasses.field(default="SA", metadata=STATIC)
     """The mask's axes, as `describe` takes them. It may have only the first few."""
 
+    def about(self, subject: str) -> "Fault":
+        return dataclasses.replace(self, message=f"for {subject}, {self.message}")
+
+    def at_worst_step(self) -> "Fault":
+        """From arrays with a first axis for time, those of the first step that breaks the rule."""
+        step = self.broken.reshape(len(self.broken), -1).any(1).argmax()
+        return dataclasses.replace(self, broken=self.broken[step], value=self.value[step])
+
     def explain(self, names: Names | GameNames | None) -> str:
         index = tuple(np.argwhere(self.broken)[0].tolist())
         place = describe(names, index, self.axes)
@@ -33,6 +41,14 @@ class Fault:
 
 def none_broken(faults: Sequence[Fault]) -> Array:
     return ~jnp.array([fault.broken.any() for fault in faults], bool).any()
+
+
+def setting_faults(arrays: Mapping[str, Any]) -> list[Fault]:
+    return [
+        Fault(~(arrays[name] >= 0), f"{name} is {{value}}, but must be at least 0", arrays[name])
+        for name in ("tol", "max_steps")
+        if name in arrays
+    ]
 
 
 def first_cause(faults: Sequence[Fault], names: Names | GameNames | None) -> str:

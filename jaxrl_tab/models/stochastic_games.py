@@ -121,7 +121,7 @@ class MarkovGame(Structured):
         )
         model, faults = prepare(mdp, None, timed)
         # In an MDP, this reward would mark an illegal action.
-        dropped = legal & ~model.terminal[:, None] & ~(model.legal & (mdp.rewards > -jnp.inf))
+        dropped = legal & ~model.terminal[:, None] & ~(model.legal & (mdp.rewards != -jnp.inf))
         faults.insert(0, Fault(dropped, "the reward of {place} is -inf; see legal=", dropped))
         return model, self.by_player(faults)
 

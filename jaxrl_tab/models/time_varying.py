@@ -52,7 +52,7 @@ class TimeVarying:
         return self.stages.check(**{name: at_every_step(*x) for name, x in others.items()})[:-1]
 
 
-def checked_horizon(mdp: Model | TimeVarying, horizon: Any) -> int:
+def checked_horizon(mdp: Any, horizon: Any) -> int:
     """The number of steps that was asked for, or that the model has."""
     if isinstance(mdp, TimeVarying) and horizon is None:
         return mdp.horizon

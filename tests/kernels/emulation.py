@@ -6,7 +6,7 @@ import numpy as np
 _TYPES = {"float32": "fp32", "float64": "fp64", "int32": "i32", "int8": "i8"}
 
 
-def interpret(kernel, inputs, outputs, *, num_warps, **constants):
+def interpret(kernel, inputs, outputs, *, num_warps, programs=None, **constants):
     """Needs TRITON_INTERPRET=1 when Triton is first imported."""
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
@@ -19,13 +19,13 @@ def interpret(kernel, inputs, outputs, *, num_warps, **constants):
         results = [np.full(x.shape, 77, x.dtype) for x in outputs]
         buffers = [*map(np.ascontiguousarray, arrays), *results]
         with np.errstate(all="ignore"):
-            kernel[(len(results[0]),)](*map(pointer, buffers), **constants)
+            kernel[(programs or len(results[0]),)](*map(pointer, buffers), **constants)
         return results
 
     return jax.pure_callback(run, list(outputs), *inputs)
 
 
-def compile_for_hopper(kernel, inputs, outputs, *, num_warps, **constants):
+def compile_for_hopper(kernel, inputs, outputs, *, num_warps, programs=None, **constants):
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -62,6 +62,8 @@ def _compile_every_variant():
             return (tab.evaluate(mdp, mdp.rewards) if mixed else tab.solve(mdp)).start_value
 
         jax.jit(jax.value_and_grad(value)).trace(mdp).lower(lowering_platforms=("cuda",))
+    for shape, dtype in [((99, 3, 4), np.float32), ((9, 50, 20), np.float64)]:
+        jax.jit(tab.games.minimax).trace(np.ones(shape, dtype)).lower(lowering_platforms=("cuda",))
 
 
 if __name__ == "__main__":

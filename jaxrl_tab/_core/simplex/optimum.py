@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.implicit import with_derivative
 from jaxrl_tab._core.precision import contract, working_dtype
 from jaxrl_tab._core.simplex.program import Program
 from jaxrl_tab._core.simplex.search import Vertex, find_vertex
@@ -90,17 +91,8 @@ def follow_vertex(
     # The stored inverse is constant, and makes each system the identity up to rounding.
     primal = lax.custom_linear_solve(primal_system, primal_of(limits), _refine, _refine)
     dual = lax.custom_linear_solve(dual_system, dual_of(gains), _refine, _refine)
-    return _with_derivative(vertex.primal, primal), _with_derivative(vertex.dual, dual)
+    return with_derivative(vertex.primal, primal), with_derivative(vertex.dual, dual)
 
 
 def _refine(system: LinearMap, target: Array) -> Array:
     return lax.fori_loop(0, 2, lambda _, x: x + (target - system(x)), target)
-
-
-@jax.custom_jvp
-def _with_derivative(checked: Array, recomputed: Array) -> Array:
-    """The numbers that passed the check. Unless it is differentiated, the other is never run."""
-    return checked
-
-
-_with_derivative.defjvp(lambda primals, tangents: (_with_derivative(*primals), tangents[1]))

@@ -58,6 +58,8 @@ class Found(NamedTuple):
     status: Array
     settled: Array
     """Whether a more careful search would gain nothing."""
+    focus: Array
+    """The size of the normalised payoffs that matter, by these strategies."""
 
 
 def tolerance(like: Array) -> float:
@@ -72,7 +74,9 @@ def where_legal(mask: Array | None, entries: Array, otherwise: Array | float) ->
 def normalise(game: Game) -> Normalised:
     payoffs, rows, columns, _ = game
     rows = None if rows is None else rows[:, None]
-    ceilings, depths = (largest(where_legal(rows, x, -jnp.inf), rank=2) for x in (payoffs, -payoffs))
+    ceilings, depths = (
+        largest(where_legal(rows, x, -jnp.inf), rank=2) for x in (payoffs, -payoffs)
+    )
     high, depth, least = (
         largest(where_legal(columns, x, -jnp.inf)) for x in (ceilings, depths, -ceilings)
     )
@@ -113,4 +117,15 @@ def judge(game: Game, normalised: Normalised, vertex: Vertex) -> Found:
         exploitability,
         jnp.where(valid, status, Status.INVALID.value).astype(jnp.int8),
         settled | ~valid,
+        jnp.clip(jnp.maximum(in_play, gap), roundoff(table.dtype) ** 4, 1),
     )
+
+
+def is_swamped(game: Game, table: Array, found: Found) -> Array:
+    """Whether a few huge payoffs hide an exploitability that is large beside most of the others."""
+    x, y = found.vertex[:2]
+    doubt = 8 * roundoff(table.dtype) * jnp.abs(table)  # From rounding the probabilities.
+    upper = where_legal(game.rows, ((table - doubt) * y[None]).sum(1), -jnp.inf).max()
+    lower = where_legal(game.columns, ((table + doubt) * x[:, None]).sum(0), jnp.inf).min()
+    votes = jnp.where(table == 0, 0, jnp.sign(upper - lower - 1e-2 * jnp.abs(table)))
+    return votes.sum() > 0

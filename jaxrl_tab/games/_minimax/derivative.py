@@ -38,7 +38,9 @@ def strategy_tangents(
 
     def solve(drift: Array, equations: Array, unknowns: Array, like: Array, trans: int) -> Array:
         right = jnp.pad(take(drift, equations) * (-unit / 2), (0, 1))
-        return jnp.zeros_like(like).at[unknowns].add(lu_solve(factors, right, trans)[:-1], mode="drop")
+        return (
+            jnp.zeros_like(like).at[unknowns].add(lu_solve(factors, right, trans)[:-1], mode="drop")
+        )
 
     return (
         solve((x[:, None] * d_payoffs).sum(0), columns, rows, x, 1),

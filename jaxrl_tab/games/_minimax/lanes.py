@@ -5,7 +5,9 @@ Their own axes are then spelled out, and indexing becomes selection.
 """
 
 import functools
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -38,16 +40,20 @@ def total(array: Array, axis: int = 0, rank: int = 1) -> Array:
     return array.sum(axis)
 
 
-def pick(array: Array, index: Array, axis: int = 0) -> Array:
-    """Each game's slice at its own index."""
-    if index.ndim == 0:
-        return look_up(array, (slice(None),) * axis + (index,))
-    slices, bit = jnp.unstack(array, axis=axis), 1
-    while len(slices) > 1:
-        pairs = zip(slices[::2], slices[1::2], strict=False)
-        odd = slices[len(slices) - len(slices) % 2 :]
-        slices, bit = (*(jnp.where(index & bit != 0, y, x) for x, y in pairs), *odd), 2 * bit
-    return slices[0]
+def pick(numbers: Any, index: Array, axis: int = 0) -> Any:
+    """Each game's slice at its own index, from each array of a tree."""
+
+    def from_array(array: Array) -> Array:
+        if index.ndim == 0:
+            return look_up(array, (slice(None),) * axis + (index,))
+        slices, bit = jnp.unstack(array, axis=axis), 1
+        while len(slices) > 1:
+            pairs = zip(slices[::2], slices[1::2], strict=False)
+            odd = slices[len(slices) - len(slices) % 2 :]
+            slices, bit = (*(jnp.where(index & bit != 0, y, x) for x, y in pairs), *odd), 2 * bit
+        return slices[0]
+
+    return jax.tree.map(from_array, numbers)
 
 
 def by_label(labels: Array, entries: Array, count: int) -> Array:

@@ -1,10 +1,8 @@
-"""A bare simplex method for min v subject to A·y ≤ v, Σy = 1 and y ≥ 0.
+"""The simplex method for min v subject to A·y ≤ v, Σy = 1 and y ≥ 0.
 
 It starts from the best pure column, and so needs no first phase. The steepest edge enters. The row
 with the least (value + δ) / pivot leaves, which avoids small pivots and breaks no row by more than
-δ. Nothing here is trusted: the certificate hands what fails to the general simplex method.
-
-Labels from 0 are the columns' probabilities, and those from N the rows' slacks.
+δ. Labels from 0 are the columns' probabilities, and those from N are the rows' slacks.
 """
 
 from typing import Any, NamedTuple
@@ -15,27 +13,38 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.reductions import rough_argmax
+from jaxrl_tab._core.wide import Wide, reciprocal, rounded, where
 from jaxrl_tab.games._minimax.certificate import Game, Normalised, Vertex, where_legal
 from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, total
 
 
-class _Tableau(NamedTuple):
-    table: Array
+class Tableau(NamedTuple):
+    """The first three are arrays, or `Wide`."""
+
+    table: Any
     """Raising the variable `nonbasic[j]` by 1 lowers the variable `basic[i]` by `table[i, j]`."""
-    values: Array
-    costs: Array
+    values: Any
+    costs: Any
     basic: Array
     nonbasic: Array
+
+    def vertex(self, steps: Array) -> Vertex:
+        """The row player's probabilities are the costs of the slacks."""
+        rows, columns = len(self.basic), len(self.nonbasic)
+        least = jnp.finfo(rounded(self.costs).dtype).tiny  # It marks the members of the basis.
+        x = by_label(self.nonbasic - columns, jnp.maximum(rounded(self.costs), least), rows)
+        y = by_label(self.basic, jnp.maximum(rounded(self.values), least), columns)
+        return Vertex(jnp.where(x > least, x, 0), jnp.where(y > least, y, 0), x > 0, y > 0, steps)
 
 
 class _Exchange(NamedTuple):
     row: Array
     column: Array
     """Both are -1 if nothing is to change."""
-    multiples: Array
-    new_row: Array
-    length: Array
-    cost: Array
+    multiples: Any
+    new_row: Any
+    length: Any
+    cost: Any
     entering: Array
     leaving: Array
 
@@ -45,98 +54,119 @@ def noise_level(dtype: Any) -> float:
     return 1e-13 if dtype == jnp.float64 else 1e-6
 
 
-def step_limit(rows: int, columns: int) -> int:
+def usual_steps(rows: int, columns: int) -> int:
+    """Far more pivots than a game needs unless it cycles."""
     return 20 + 5 * (rows + columns)
 
 
-def search(game: Game, normalised: Normalised) -> Vertex:
-    start = _opening(game, normalised)
-    rows, columns = start.table.shape[:2]
+def walk(start: Tableau, noise: Any, limit: int, patience: int | None = None) -> Vertex:
+    """Pivot with δ = `noise` until no cost is negative, or `limit` times.
 
-    # Chosen in one round and made in the next, an exchange is stored, and the table changes in place.
+    `patience` is for a `Wide` tableau. After so many pivots the lowest labels are taken, which
+    cannot cycle (Bland, 1977).
+    """
+
+    # An exchange is made a round after it is chosen, so that the table can change in place.
     def one_round(carry: Any) -> Any:
         tableau, exchange, steps, rounds, _ = carry
         tableau, steps = _apply(tableau, exchange), steps + (exchange.row >= 0)
-        exchange = _choose(tableau)
-        running = anywhere(exchange.row.max() >= 0) & (rounds < step_limit(rows, columns))
-        return tableau, exchange, steps, rounds + 1, running
+        exchange = _choose(tableau, noise, None if patience is None else rounds > patience)
+        return tableau, exchange, steps, rounds + 1, anywhere(exchange.row >= 0) & (rounds < limit)
 
-    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(_choose, start))
+    shapes = jax.eval_shape(_choose, start, noise, None)
+    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     nothing = nothing._replace(row=nothing.row - 1, column=nothing.column - 1)
     carry = (start, nothing, nothing.entering, jnp.int32(0), jnp.bool_(True))
     end, _, steps, *_ = lax.while_loop(lambda carry: carry[-1], one_round, carry)
-    return read_vertex(*end[1:], steps)
+    return end.vertex(steps)
 
 
-def read_vertex(
-    values: Array, costs: Array, basic: Array, nonbasic: Array, steps: Array
-) -> Vertex:
-    """The row player's probabilities are the costs of the slacks."""
-    rows, columns = len(basic), len(nonbasic)
-    # The sign bit marks the members of the basis, which spares a pass.
-    x = by_label(nonbasic - columns, -jnp.maximum(costs, jnp.finfo(costs.dtype).tiny), rows)
-    y = by_label(basic, -jnp.maximum(values, jnp.finfo(costs.dtype).tiny), columns)
-    weights = (jnp.where(z < -jnp.finfo(costs.dtype).tiny, -z, 0) for z in (x, y))
-    return Vertex(*weights, x < 0, y < 0, steps)
-
-
-def _rough_argmax(scores: Array) -> Array:
+def _argmax(scores: Array) -> Array:
     return rough_argmax(scores, 0, largest)
 
 
-def _opening(game: Game, normalised: Normalised) -> _Tableau:
-    """The tableau once v and one column's probability have been eliminated."""
-    table = normalised.table
-    column = _rough_argmax(-normalised.ceilings)
-    down = pick(table, column, 1)
-    row = _rough_argmax(where_legal(game.rows, down, -4))
-    across = pick(table, row)
-    corner = pick(across, column)
-    in_row, in_column = positions(down) == row, positions(across) == column
-    table = jnp.where(in_column[None], -1, (table - down[:, None]) - (across - corner)[None])
-    table = jnp.where(in_row[:, None], (~in_column[None]).astype(table.dtype), table)
-    # An illegal row never blocks a step, and an illegal column never looks cheap.
-    table = where_legal(None if game.rows is None else game.rows[:, None], table, 0)
-    table = where_legal(None if game.columns is None else game.columns[None], table, 0)
-    return _Tableau(
+def best_column(normalised: Normalised) -> Array:
+    return _argmax(-normalised.ceilings)
+
+
+def opening(game: Game, normalised: Normalised, column: Array, wide: bool = False) -> Tableau:
+    """The tableau once v and this column's probability have been eliminated."""
+    downs = pick(normalised.table, column, 1)
+    row = _argmax(where_legal(game.rows, downs, -4))
+    acrosses = pick(normalised.table, row)
+    rows, columns = positions(downs), positions(acrosses)
+    in_row, in_column = rows == row, columns == column
+    parts: tuple[Any, ...] = (normalised.table, downs, acrosses, pick(acrosses, column))
+    table, down, across, corner = map(Wide.of, parts) if wide else parts
+
+    table = where(in_column[None], -1, (table - down[:, None]) - (across - corner)[None])
+    table = where(in_row[:, None], (~in_column[None]).astype(downs.dtype), table)
+    costs = where(in_column, 1, across - corner)
+    if game.rows is not None:  # An illegal row never blocks a step.
+        table = where(game.rows[:, None], table, 0)
+    if game.columns is not None:  # An illegal column never looks cheap.
+        table, costs = where(game.columns[None], table, 0), where(game.columns, costs, 1)
+    return Tableau(
         table,
-        jnp.where(in_row, 1, jnp.maximum(corner - down, 0)),
-        where_legal(game.columns, jnp.where(in_column, 1, across - corner), 1),
-        jnp.where(in_row, column, len(across) + positions(down)),
-        jnp.where(in_column, len(across) + row, positions(across)),
+        where(in_row, 1, _positive_part(corner - down)),
+        costs,
+        jnp.where(in_row, column, len(columns) + rows),
+        jnp.where(in_column, len(columns) + row, columns),
     )
 
 
-def _choose(tableau: _Tableau) -> _Exchange:
-    table, values, costs, basic, nonbasic = tableau
-    noise = noise_level(table.dtype)
-    lengths = 1 + total(table * table, rank=2)
-    column = _rough_argmax(jnp.where(costs < -noise, costs * costs / lengths, 0))
-    cost, multiples = pick(costs, column), pick(table, column, 1)
-    row = _rough_argmax(multiples / (values + noise))
+def _positive_part(number: Any) -> Any:
+    return where(rounded(number) > 0, number, 0)
+
+
+def _choose(tableau: Tableau, noise: Any, lowest_labels: Array | None) -> _Exchange:
+    table, values, costs = map(rounded, tableau[:3])
+    # Scaled by δ, so that the square of a tiny cost does not vanish.
+    scores = jnp.square(costs * noise**-0.5) / (1 + total(table * table, rank=2))
+    if lowest_labels is not None:
+        scores = jnp.where(lowest_labels, 1 / (1 + tableau.nonbasic.astype(costs.dtype)), scores)
+    column = _argmax(jnp.where(costs < -noise, scores, -1))
+    cost, multiples = pick(tableau.costs, column), pick(tableau.table, column, 1)
+    row = _argmax(rounded(multiples) / (values + noise))
+    if lowest_labels is not None:
+        row = _exact_row(tableau, multiples, row, noise, lowest_labels)
     pivot = pick(multiples, row)
-    factor = jnp.where((cost < -noise) & (pivot > 0), 1, 0) / jnp.where(pivot > 0, pivot, 1)
+    factor = reciprocal(where((rounded(cost) < -noise) & (rounded(pivot) > 0), pivot, -1))
+    moving = rounded(factor) > 0
+    factor = where(moving, factor, 0)
     return _Exchange(
-        jnp.where(factor > 0, row, -1),
-        jnp.where(factor > 0, column, -1),
+        jnp.where(moving, row, -1),
+        jnp.where(moving, column, -1),
         multiples,
-        jnp.where(positions(costs) == column, 1, pick(table, row)) * factor,
-        pick(values, row) * factor,
+        where(positions(costs) == column, 1, pick(tableau.table, row)) * factor,
+        pick(tableau.values, row) * factor,
         cost,
-        pick(nonbasic, column),
-        pick(basic, row),
+        pick(tableau.nonbasic, column),
+        pick(tableau.basic, row),
     )
 
 
-def _apply(tableau: _Tableau, exchange: _Exchange) -> _Tableau:
+def _exact_row(
+    tableau: Tableau, multiples: Wide, rough: Array, noise: Array, lowest_labels: Array
+) -> Array:
+    """Repeat the ratio test on what the `rough` row's step leaves, which uses every digit."""
+    length = pick(tableau.values, rough) * Wide.of(1 / pick(multiples.high, rough))
+    left, falls = rounded(tableau.values - multiples * length), multiples.high
+    ratios = jnp.where(falls > 0, (left + noise) / falls, jnp.inf)
+    tied = lowest_labels & (falls > noise) & (left <= ratios.min() * falls)
+    labels = jnp.where(tied, tableau.basic.astype(falls.dtype), jnp.inf)
+    return lax.argmin(jnp.where(tied.any(), labels, ratios), 0, jnp.int32)
+
+
+def _apply(tableau: Tableau, exchange: _Exchange) -> Tableau:
     table, values, costs, basic, nonbasic = tableau
     row, column, multiples, new_row, length, cost, entering, leaving = exchange
-    in_row, in_column = positions(values) == row, positions(costs) == column
-    others = jnp.where(in_column[None], 0, table) - multiples[:, None] * new_row[None]
-    return _Tableau(
-        jnp.where(in_row[:, None], new_row[None], others),
-        jnp.where(in_row, length, jnp.maximum(values - multiples * length, 0)),
-        jnp.where(in_column, 0, costs) - cost * new_row,
+    in_row, in_column = positions(basic) == row, positions(nonbasic) == column
+    others = where(in_column[None], 0, table) - multiples[:, None] * new_row[None]
+    return Tableau(
+        where(in_row[:, None], new_row[None], others),
+        where(in_row, length, _positive_part(values - multiples * length)),
+        where(in_column, 0, costs) - cost * new_row,
         jnp.where(in_row, entering, basic),
         jnp.where(in_column, leaving, nonbasic),
     )

@@ -91,14 +91,7 @@ def _on_successors(
 ) -> Course:
     problem, final = inputs
     table = resolvent.look_up(tables, problem.transitions)
-    state, action = jnp.indices(table.shape[:2], jnp.int32)
-    rows = compress.compress(
-        compress.pack(table),
-        _live(problem).any(0),
-        lambda column: resolvent.look_up(table, (state, action, column)),
-        len(final),
-        widths,
-    )
+    rows = compress.from_table(table, _live(problem).any(0), widths)
 
     def induct(*parts: Array) -> Course:
         listed = Successors(*(jnp.moveaxis(x, 0, -1) for x in parts))

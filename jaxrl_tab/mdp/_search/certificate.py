@@ -135,7 +135,7 @@ def certify(
     problem: Problem, values: Array, backup: Backup, steps: Array, path: Path
 ) -> tuple[Estimate, Direction]:
     """Judge `values`, for a discount below 1 and no `continuation`."""
-    dtype, unit, discount, live = values.dtype, unit_error(values), problem.discount, problem.live
+    dtype, live = values.dtype, problem.live
     advantage, error = advantages(problem, values, backup, reward_error(problem))
     tables = [advantage, advantage + error, advantage - error]
     checks = [] if backup.mass is None else [(live & ~is_unit(backup.mass)).astype(dtype)]
@@ -145,6 +145,41 @@ def certify(
     else:
         residual, upper, lower = map(problem.choose, tables)
         faults, chosen = [x.max(1) for x in checks], problem.decide(advantage)
+    judged = conclude(problem, values, (residual, upper, lower), chosen, *faults)
+    temperature = problem.temperature
+    estimate = Estimate(
+        q_values=jnp.where(live, values[:, None] + advantage + judged.shift, problem.rewards),
+        error_bound=judged.error_bound,
+        steps=steps,
+        status=judged.status,
+        path=jnp.full(judged.status.shape, path.value, jnp.int8),
+        log_policy=None if temperature is None else log_softmax(advantage, temperature),
+    )
+    shrinkage = judged.goal / judged.error_bound
+    return estimate, Direction(chosen, residual - judged.resting, backup.mass, shrinkage)
+
+
+class Conclusion(NamedTuple):
+    shift: Array
+    """What to add to TV."""
+    error_bound: Array
+    status: Array
+    goal: Array
+    """The bound that would meet the tolerance."""
+    resting: Array
+    """The constant to take out of the residual before the next step."""
+
+
+def conclude(
+    problem: Problem,
+    values: Array,
+    residuals: tuple[Array, Array, Array],
+    chosen: Array,
+    faulty: Array | None = None,
+) -> Conclusion:
+    """From TV - V with an upper and a lower bound on it, however T reduces over actions."""
+    (residual, upper, lower), discount = residuals, problem.discount
+    dtype, unit = values.dtype, unit_error(values)
     ended = jnp.where(problem.terminal, residual, -jnp.inf)
     high, low, top, bottom, width, size, peak, trough, fault, ended = maxima(
         [
@@ -156,7 +191,7 @@ def certify(
             jnp.abs(values),
             values + residual,
             -(values + residual),
-            faults[0] if faults else jnp.zeros_like(residual),
+            jnp.zeros_like(residual) if faulty is None else faulty,
             ended,
         ],
         0,
@@ -181,18 +216,13 @@ def certify(
     anchored = (status == Status.MAX_STEPS.value) & (ended > -jnp.inf)
     moved = jnp.where(anchored, horizon * ended - shift, 0)
     shift, bound = shift + moved, bound + jnp.abs(moved) * (1 + 16 * unit)
-    temperature = problem.temperature
-    estimate = Estimate(
-        q_values=jnp.where(live, values[:, None] + advantage + shift, problem.rewards),
-        error_bound=jnp.where(jnp.isfinite(bound), bound, jnp.inf),
-        steps=steps,
-        status=jnp.where(fault > 0, Status.INVALID.value, status),
-        path=jnp.full(status.shape, path.value, jnp.int8),
-        log_policy=None if temperature is None else log_softmax(advantage, temperature),
+    return Conclusion(
+        shift,
+        jnp.where(jnp.isfinite(bound), bound, jnp.inf),
+        jnp.where(fault > 0, Status.INVALID.value, status),
+        default_tolerance(problem, largest - bound) if problem.tol is None else problem.tol,
+        resting_level(ended, -bottom),
     )
-    goal = default_tolerance(problem, largest - bound) if problem.tol is None else problem.tol
-    residual -= resting_level(ended, -bottom)
-    return estimate, Direction(chosen, residual, backup.mass, goal / bound)
 
 
 def resting_level(in_terminals: Array, least: Array) -> Array:

@@ -39,7 +39,10 @@ class Plan:
     def of(cls, mdp: Model, method: Method) -> "Plan":
         if mdp.continuation is not None:
             return cls("exact", discounted=False)
-        discount = mdp.discount
+        return cls.for_discount(mdp.discount, method)
+
+    @classmethod
+    def for_discount(cls, discount: Array, method: Method) -> "Plan":
         if isinstance(discount, jax.core.Tracer):
             return cls(method)
         known = to_host(discount)

@@ -1,0 +1,76 @@
+"""Backups and linear solves on one game's table, through its nonzeros if they are few."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl_tab._core import compress, resolvent
+from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab.mdp._search import expectation
+from jaxrl_tab.mdp._search.certificate import advantages, reward_error
+from jaxrl_tab.mdp._search.problem import Problem
+from jaxrl_tab.models.mass import is_unit
+from jaxrl_tab.models.rows import Successors, Table
+
+_LEAST_STATES = 48
+_WIDTHS = (2, 8)
+_STRIDE = 6
+_ACCURACY = 1e-4
+
+
+class Dynamics(NamedTuple):
+    table: Table
+    compressed: compress.Compressed | None
+    """Without its widths, which are not arrays."""
+    sparse: Array
+    """Whether every game of the chunk is compressed."""
+    count: Array
+    mass: Array
+    sound: Array
+    """Whether every row that counts is a distribution."""
+
+    @staticmethod
+    def of(problem: Problem) -> "Dynamics":
+        table, live = lax.stop_gradient(problem.rows), problem.live
+        compressed, sparse = None, jnp.bool_(False)
+        if len(live) >= _LEAST_STATES:
+            compressed = compress.from_table(table.probabilities, live, _WIDTHS)
+            compressed, sparse = compressed._replace(widths=()), ~anywhere(~compressed.fits)
+        rows = Dynamics(table, compressed, sparse, live, live, sparse)
+        count, mass = rows.on_rows(expectation.census)
+        return rows._replace(count=count, mass=mass, sound=(is_unit(mass) | ~live).all())
+
+    def on_rows(self, function: Callable[[Any], Any]) -> Any:
+        """`function` of the `Successors` or of the `Table`. Only this is compiled for both."""
+        if (compressed := self.compressed) is None:
+            return function(self.table)
+
+        def listed(*parts: Array) -> Any:
+            return function(Successors(*(jnp.moveaxis(x, 0, -1) for x in parts)))
+
+        return lax.cond(
+            self.sparse,
+            lambda: compressed._replace(widths=_WIDTHS).with_width(listed),
+            lambda: function(self.table),
+        )
+
+    def advantages(self, problem: Problem, values: Array) -> tuple[Array, Array]:
+        """Q - V for each joint action, and a bound on its rounding."""
+        backup = self.on_rows(lambda rows: expectation.back_up(rows, self.count, self.mass, values))
+        return advantages(problem, values, backup, reward_error(problem))
+
+    def resolve(self, problem: Problem, policy: Array, residual: Array, exact: Array) -> Array:
+        """(I - γP)⁻¹·residual for a joint policy: up to a constant and roughly, unless `exact`."""
+
+        def on(rows: Any) -> Array:
+            chain = expectation.chain_of(rows, policy, problem.discount, problem.terminal)
+
+            def swept() -> Array:
+                sums = resolvent.partial_sums(chain.apply, residual, _STRIDE)
+                return resolvent.extrapolate(residual, sums, up_to_constant=True)
+
+            return lax.cond(exact, lambda: chain.invert(residual, _ACCURACY), swept)
+
+        return self.on_rows(on)
