@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl_tab._core.reports import _levels_to_user
 from jaxrl_tab.io._text import Scanner
 
-STRING = r'"(?:[^"]++(?:(?<=\\)")?+)*+"'
-"""Text in double quotes. A quote after a backslash does not end it."""
+STRING = r'"[^"\\]*+(?:\\[\s\S][^"\\]*+)*"'
+"""Text in double quotes, with escapes. A possessive group would go wrong in Python 3.11.2."""
 
 _SEPARATORS = ",{}"
 _WORD = re.compile(rf'{STRING}|([^\s"{_SEPARATORS}]+)')
@@ -113,7 +113,8 @@ def _fraction(word: str) -> float:
 
 def format_rows(table: np.ndarray) -> str:
     """A line for each row of floats, in the fewest digits that read back as the same numbers."""
-    values = table.ravel() + 0  # Without negative zeros.
+    # Payoffs often repeat, and digits are slow to find. Adding 0 removes negative zeros.
+    values, places = np.unique(table.ravel() + 0, return_inverse=True)
     if abs(values).max() < 2**24 and (values == values.round()).all():
         words = list(map(str, values.astype(int).tolist()))
     elif values.dtype == np.float64:
@@ -123,6 +124,7 @@ def format_rows(table: np.ndarray) -> str:
         # Readers round to float64 first, which can carry the shortest digits over a boundary.
         for i in np.flatnonzero(np.fromiter(map(float, words), float).astype(np.float32) != values):
             words[i] = repr(float(values[i]))
-    text = (" ".join(["%s"] * table.shape[1]) + "\n") * len(table) % tuple(words)
+    line = " ".join(["%s"] * table.shape[1]) + "\n"
+    text = line * len(table) % tuple(np.array(words, object)[places])
     # Gambit refuses a plus sign in an exponent.
     return text.replace(".0 ", " ").replace(".0\n", "\n").replace("e+", "e")

@@ -74,7 +74,7 @@ def _string(scanner: Scanner) -> str | None:
     if found is None and scanner.text.startswith('"', scanner.position):
         scanner.fail("a quote opens here and is never closed")
     scanner.take(",")
-    return found and found[1:-1].replace('\\"', '"')
+    return found and re.sub(r'\\(["\\])', r"\1", found[1:-1])
 
 
 def _labels(scanner: Scanner, what: str) -> list[str]:
@@ -95,7 +95,9 @@ def _outcome_body(scanner: Scanner, counts: Sequence[int], dtype: np.dtype) -> n
     players = len(counts)
     outcome = rf"\{{\s*+{STRING}(?:[\s,]*+{_WORD}){{{players}}}[\s,]*+\}}[\s,]*+"
     start = scanner.position
-    scanner.take(f"(?:{outcome})*+")
+    # The matcher keeps memory for each repeat, so it takes a bounded number at a time.
+    while scanner.take(f"(?:{outcome}){{1,1000}}"):
+        pass
     words = Words(scanner, start, scanner.position)
     if scanner.take(_OPEN):
         _refuse_outcome(scanner, players)
@@ -181,6 +183,5 @@ def _braced(labels: Iterable[str]) -> str:
 
 
 def _quoted(label: str) -> str:
-    if label.endswith("\\"):
-        raise ValueError(f"{label!r} ends with a backslash, which would escape its closing quote")
-    return '"' + label.replace('"', '\\"') + '"'
+    # Gambit reads a doubled backslash as more than one, so those that can be are left single.
+    return '"' + re.sub(r'"|\\(?=["\\]|\Z)', r"\\\g<0>", label) + '"'

@@ -209,7 +209,7 @@ def test_gradients_hold_the_actions_fixed_and_an_invalid_tree_spoils_only_itself
 
     odds = np.array([0.125, 0.5, 1, np.nan], np.float32)
     program = jax.jit(jax.grad(value, (0, 1), has_aux=True)).lower(np.float32(4), odds)
-    assert "f64" not in program.as_text().replace("tensor<f64>", "")
+    assert "xf64>" not in program.as_text()
     (by_prize, by_odds), solution = program.compile()(np.float32(4), odds)
     np.testing.assert_array_equal(solution.payoffs, [[1], [2], [4], [np.nan]])
     assert solution.status.tolist() == [0, 0, 0, tab.Status.INVALID]

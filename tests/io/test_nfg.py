@@ -15,7 +15,7 @@ HEAD = 'NFG 1 R "" { "A" "B" } { 2 1 }\n'
 OUTCOMES = """NFG 1 R "Café \\"Ñ\\"" { "Игрок" "é" }
 
 { { "up" "{down}" "1, 2" }
-{ "—" "a\\b" }
+{ "—" "a\\b\\\\" }
 }
 "Two
 lines"
@@ -95,7 +95,7 @@ def test_outcomes_and_labels_however_they_were_saved(load, content):
     game = load(content)
     expected = [[[0.25, 100], [100, 100], [0, 0.25]], [[-2.5, 0.5], [0.5, 0.5], [0, -2.5]]]
     assert table(game).tolist() == expected
-    actions = [("up", "{down}", "1, 2"), ("—", "a\\b")]
+    actions = [("up", "{down}", "1, 2"), ("—", "a\\b\\")]
     assert game.names == tab.GameNames(["Игрок", "é"], actions, None, 'Café "Ñ"', "Two\nlines")
 
 
@@ -181,10 +181,10 @@ def test_any_finite_numbers_and_names_survive_a_round_trip(path, x64, dtype):
     payoffs = np.where(np.isfinite(payoffs), payoffs, np.finfo(dtype).max)
     # The shortest digits of this float32 give its neighbour if they are read through a float64.
     payoffs[0, 0, 0, :2] = np.array([0x15AE43FD, 1], np.uint32).view(np.float32)
-    letters = ['"', "\\x", '\\"', "{", "}", ",", " ", "\n", "1", "α", "€", "😀"]
+    letters = ['"', "\\", "\\x", '\\"', "{", "}", ",", " ", "\n", "1", "α", "€", "😀"]
     labels = ["".join(rng.choice(letters, size % 5)) for size in range(23)]
     actions = [labels[:5], labels[5:15], labels[3:]]
-    names = tab.GameNames(labels[:3], actions, title=labels[4], comment=labels[9])
+    names = tab.GameNames(labels[:3], actions, title="\\\\ \\", comment=labels[9])
     tab.save(path, tab.NormalFormGame(tuple(payoffs), names=names))
     game = tab.load(path, dtype=dtype)
     assert game.names == names
@@ -207,7 +207,6 @@ def test_the_text_is_short_and_in_the_forms_that_gambit_reads(tmp_path, payoffs,
         ({"payoffs": ([[1, 2], [3, 4]],)}, r"not a batch of shape \[2\]"),
         ({"legal": ([True, False],)}, r"player 0's action 1 \('y'\) is illegal"),
         ({"payoffs": ([1, np.nan],)}, r"action 1 \('y'\) is nan"),
-        ({"names": tab.GameNames(title="C:\\")}, "ends with a backslash"),
     ],
 )
 def test_what_a_file_cannot_hold_is_refused(path, changes, message):

@@ -78,11 +78,9 @@ def _induce(tree: GameTree) -> Induction:
     sets = np.take(structure.kinds, parents).astype(np.int32)
     movers = np.array([x.player for x in structure.sets], np.int32)[sets]
 
-    values, rows = _values(*jax.lax.stop_gradient((tree, weights)))
-    # A decision's value is a copy of a child's, so equality finds the best actions.
-    best = values[rows[moves], movers] == values[rows[parents], movers]
-    first = jax.ops.segment_min(jnp.where(best, moves, len(rows)), sets, len(deciders))
-    taken = (first[sets] == moves).astype(weights.dtype)
+    winners = _winners(*jax.lax.stop_gradient((tree, weights)), parents)
+    forced = np.bincount(sets)[sets] == 1
+    taken = ((winners == moves) | forced).astype(weights.dtype)
 
     outcome = leaf_products(structure, weights.at[moves].set(taken))
     return Induction(
@@ -99,17 +97,24 @@ def _induce(tree: GameTree) -> Induction:
     )
 
 
-def _values(tree: GameTree, weights: Array) -> tuple[Array, np.ndarray]:
-    """A table of every player's value, and each node's row in it."""
+def _winners(tree: GameTree, weights: Array, nodes: np.ndarray) -> Array:
+    """The child that is picked at each of these decision nodes, if it has several."""
     steps, rows = schedule(tree.structure)
     players = np.arange(len(tree.players), dtype=np.int32)
 
-    def merge(values: Array, step: Step) -> tuple[Array, None]:
-        left, right = values[step.sources] * weights[step.weights][..., None]
+    def merge(tables: tuple[Array, Array], step: Step) -> tuple[tuple[Array, Array], None]:
+        values, winners = tables
+        left, right = values[step.sources] * weights[step.children][..., None]
         mover = step.movers[:, None]
-        better = ((right > left) & (mover == players[None])).any(1, keepdims=True)
-        merged = jnp.where(mover == CHANCE, left + right, jnp.where(better, right, left))
-        return jax.lax.dynamic_update_slice_in_dim(values, merged, step.start, 0), None
+        better = ((right > left) & (mover == players[None])).any(1)
+        value = jnp.where(mover == CHANCE, left + right, jnp.where(better[:, None], right, left))
+        rivals = jnp.where(step.children > 0, step.children, winners[step.sources])
+        winner = jnp.where(better, rivals[1], rivals[0])
+        write = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=step.start, axis=0
+        )
+        return (write(values, value), write(winners, winner)), None
 
-    table = jnp.pad(tree.payoffs, [(0, steps.movers.size), (0, 0)])
-    return jax.lax.scan(merge, table, steps)[0], rows
+    values = jnp.pad(tree.payoffs, [(0, steps.movers.size), (0, 0)])
+    (_, winners), _ = jax.lax.scan(merge, (values, jnp.zeros_like(values[:, 0], jnp.int32)), steps)
+    return winners[rows[nodes]]

@@ -17,8 +17,8 @@ class Step(NamedTuple):
 
     sources: Any
     """`[2, W]` the rows to merge. The first holds the earlier moves."""
-    weights: Any
-    """`[2, W]` the nodes whose moves' probabilities multiply them. The root's is 1."""
+    children: Any
+    """`[2, W]` the node that each row is the value of, or 0 for a merge of several siblings."""
     movers: Any
     """`[W]` the player who picks one of the two, or `CHANCE`, which adds them."""
     start: Any
@@ -45,7 +45,7 @@ def schedule(structure: Structure) -> tuple[Step, np.ndarray]:
 
 
 def _merges(structure: Structure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each merge's two sources, two weights and mover; each value's height; each node's value.
+    """Each merge's two sources, two children and mover; each value's height; each node's value.
 
     Values are numbered with the leaves first, and then the merges.
     """
