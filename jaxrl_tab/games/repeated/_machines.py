@@ -80,7 +80,7 @@ def _scalars(array: Array) -> Any:
 def _objects(scalars: list[Any]) -> np.ndarray:
     """A NumPy array of traced scalars, on which code for arrays does arithmetic on scalars."""
     leaves, structure = jax.tree.flatten(scalars)
-    return np.fromiter(leaves, object)[np.array(structure.unflatten(range(len(leaves))))]
+    return np.fromiter(leaves, object)[np.array(jax.tree.unflatten(structure, range(len(leaves))))]
 
 
 def over_pairs_of_states(table: Array, first: Machine, second: Machine) -> Chain:

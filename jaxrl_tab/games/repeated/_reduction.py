@@ -82,10 +82,11 @@ def _spelled_total(chain: Chain, discount: Array) -> Payoffs:
 
 
 def _spelled_average(chain: Chain) -> Payoffs:
-    table = [[*moves, *paid, 1] for moves, paid in zip(chain.moves, chain.payoffs, strict=True)]
+    pairs = zip(chain.moves, chain.payoffs, strict=True)
+    table: list[Any] = [[*moves, *paid, 1] for moves, paid in pairs]
     table.append([*chain.initial, 0, 0, 0])
     for k in range(len(chain.initial)):
-        pivot = [0 if j == k else x for j, x in enumerate(table[k])]
+        pivot: list[Any] = [0 if j == k else x for j, x in enumerate(table[k])]
         scale = _reciprocal(sum(pivot[:-3]))
         table = [_plus(row, row[k] * scale, pivot) for row in table]
         for row in table:
@@ -98,5 +99,5 @@ def _plus(row: list[Any], weight: Array, pivot: list[Any]) -> list[Any]:
     return [x + weight * y for x, y in zip(row, pivot, strict=True)]
 
 
-def _reciprocal(chance: Array) -> Array:
+def _reciprocal(chance: Any) -> Array:
     return jnp.where(chance > 0, 1 / jnp.where(chance > 0, chance, 1), 0)

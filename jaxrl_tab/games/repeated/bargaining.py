@@ -74,9 +74,10 @@ def littman_stone(game: Any, *, tol: ArrayLike = 0.02) -> Agreement:
         payoffs (1e-8 in float64).
 
     Example:
-        >>> agreement = tab.games.repeated.littman_stone(([[3, 0], [0, 1]], [[1, 0], [0, 3]]))
-        >>> print(agreement.actions.tolist(), agreement.rounds, agreement.payoffs)
-        [[0, 0], [1, 1]] [1 1] [2. 2.]
+        >>> game = ([[3, 0], [0, 1], [0, 0]], [[1, 0], [0, 3], [0, 0]])
+        >>> agreement = tab.games.repeated.littman_stone(game)
+        >>> print(agreement.actions.tolist(), agreement.rounds, f"{agreement.payoffs[0]:.2f}")
+        [[0, 0], [1, 1]] [7 3] 2.40
     """
     game = two_player(game)
     if (count := math.prod(game.num_actions)) > _MOST_JOINT_ACTIONS:

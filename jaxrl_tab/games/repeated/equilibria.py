@@ -74,9 +74,9 @@ def check_nash(
 
     Example:
         >>> repeated, dilemma = tab.games.repeated, tab.problems.prisoners_dilemma()
-        >>> verdict = repeated.check_nash(dilemma, [repeated.grim()] * 2, [0.4, 0.5])
-        >>> print(verdict.holds, verdict.action, f"{verdict.gain[0]:.3f}")
-        [False  True] [ 1 -1] 0.667
+        >>> verdict = repeated.check_nash(dilemma, (repeated.grim(), repeated.grim()), 0.4)
+        >>> print(verdict.holds, verdict.player, verdict.action, f"{verdict.gain:.3f}")
+        False 0 1 0.667
     """
     return _check(False, game, automata, discount, noise, tol)
 
@@ -92,7 +92,7 @@ def check_subgame_perfect(
     """Whether Q(s, a) ≤ V(s) for each player, in every pair of states that any history leads to.
 
     It is enough to try one deviation, after which the player follows their automaton again (Mailath
-    and Samuelson, 2006, §2.4). Its `gain` is counted from the round in which it is made. If
+    and Samuelson, 2006). Its `gain` is counted from the round in which it is made. If
     single gains are lost in rounding but add up, a whole `strategy` is shown instead. The
     arguments, and ties, are as in `check_nash`.
 

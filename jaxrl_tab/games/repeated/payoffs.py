@@ -68,7 +68,7 @@ def average_payoffs(
     """Each player's long-run average, lim (1/T)·Σₜ E[payoff(aₜ, bₜ)].
 
     Arguments and accuracy are those of `evaluate`. Play may be periodic, or settle in any of
-    several closed classes of states (Puterman, 1994, §8.2). A change that joins two such classes
+    several closed classes of states (Puterman, 1994). A change that joins two such classes
     makes the average jump, so derivatives leave out any flow between them.
 
     Example:

@@ -63,7 +63,7 @@ def enforceable_region(game: Any) -> Polygon:
     """The feasible payoffs that give each player at least their security level.
 
     These are the average payoffs of the Nash equilibria of the repeated game (Osborne and
-    Rubinstein, 1994, §8.5). The region is never empty.
+    Rubinstein, 1994). The region is never empty.
 
     Example:
         >>> region = tab.games.repeated.enforceable_region(tab.problems.prisoners_dilemma())

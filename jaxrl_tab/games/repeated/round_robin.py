@@ -67,7 +67,8 @@ def tournament(
         if any(require_automaton(x).batch_shape for x in entrants):
             raise InvalidModelError("a list of entrants must hold single automata, not batches")
         entrants = stack(entrants)
-    if not (batch := require_automaton(entrants).batch_shape):
+    entrants = require_automaton(entrants)
+    if not (batch := entrants.batch_shape):
         raise InvalidModelError("entrants must be a list of automata, or have a batch axis")
     if batch[-1] > _MOST_ENTRANTS:
         raise ValueError(f"there are {batch[-1]} entrants; the limit is {_MOST_ENTRANTS}")

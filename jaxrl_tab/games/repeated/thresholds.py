@@ -60,7 +60,7 @@ def least_discount(
 
     The discounts that pass need not form an interval, so this is no bisection. Where the check
     fails, the deviation's gain is expanded by R(γ′) = Σₖ [(γ′-γ)·R·P]ᵏ·R, with R = (I - γP)⁻¹
-    (Kato, 1966, §I.5), and γ rises only as far as that gain must stay positive. So even a lone
+    (Kato, 1966), and γ rises only as far as that gain must stay positive. So even a lone
     discount is found.
 
     Example:
