@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core import compress, resolvent
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.driver import select
 from jaxrl_tab.mdp._search import expectation
 from jaxrl_tab.mdp._search.certificate import advantages, reward_error
 from jaxrl_tab.mdp._search.problem import Problem
@@ -16,8 +17,8 @@ from jaxrl_tab.models.rows import Successors, Table
 
 _LEAST_STATES = 48
 _WIDTHS = (2, 8)
-_STRIDE = 6
-_ACCURACY = 1e-4
+_STRIDE = 3
+_FORCING = 0.1
 
 
 class Dynamics(NamedTuple):
@@ -61,16 +62,24 @@ class Dynamics(NamedTuple):
         backup = self.on_rows(lambda rows: expectation.back_up(rows, self.count, self.mass, values))
         return advantages(problem, values, backup, reward_error(problem))
 
-    def resolve(self, problem: Problem, policy: Array, residual: Array, exact: Array) -> Array:
-        """(I - γP)⁻¹·residual for a joint policy: up to a constant and roughly, unless `exact`."""
+    def follow(
+        self, problem: Problem, policy: Array, residual: Array, persistence: Array
+    ) -> tuple[Array, Array]:
+        """Roughly x = (I - persistence·γP)⁻¹·residual for a joint policy, and the residual after x."""
 
-        def on(rows: Any) -> Array:
-            chain = expectation.chain_of(rows, policy, problem.discount, problem.terminal)
+        def on(rows: Any) -> tuple[Array, Array]:
+            discount = persistence * problem.discount
+            chain = expectation.chain_of(rows, policy, discount, problem.terminal)
+            sums = resolvent.partial_sums(chain.apply, residual, _STRIDE)
+            step = resolvent.extrapolate(residual, sums, up_to_constant=True)
+            carried = chain.apply(step)
+            slow = jnp.ptp(residual + carried - step) > _FORCING * jnp.ptp(residual)
 
-            def swept() -> Array:
-                sums = resolvent.partial_sums(chain.apply, residual, _STRIDE)
-                return resolvent.extrapolate(residual, sums, up_to_constant=True)
+            def solved() -> tuple[Array, Array]:
+                exact = chain.invert(residual, jnp.where(slow, _FORCING / 4, 1))
+                return select(slow, (exact, chain.apply(exact)), (step, carried))
 
-            return lax.cond(exact, lambda: chain.invert(residual, _ACCURACY), swept)
+            step, carried = lax.cond(anywhere(slow), solved, lambda: (step, carried))
+            return step, residual + carried / persistence - step
 
         return self.on_rows(on)
