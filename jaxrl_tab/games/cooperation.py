@@ -46,8 +46,8 @@ def coco(game: Any) -> Coco:
 
     Example:
         >>> deal = tab.games.coco(([[0, 0], [0, 4]], [[2, 0], [2, 0]]))
-        >>> print(deal.payoffs.round(3), deal.side_payments.round(3))
-        [1. 3.] [-3.  3.]
+        >>> print(f"{deal.payoffs[0]:.2f} {deal.payoffs[1]:.2f} {deal.side_payments[1]:.2f}")
+        1.00 3.00 3.00
     """
     game = as_normal_form(game)
     require_two_players(game, "coco")

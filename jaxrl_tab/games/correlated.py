@@ -1,20 +1,18 @@
 """Correlated and coarse correlated equilibria, by linear programming."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import pytree
-from jaxrl_tab._core.simplex import Program, maximise
 from jaxrl_tab._core.status import Judged, Status
 from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
-from jaxrl_tab.games.incentives import Incentives, expected_payoffs, regret_tolerance
+from jaxrl_tab.games._mediator import best_advice
+from jaxrl_tab.games.incentives import Incentives, expected_payoffs
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.names import action_axes
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
@@ -60,6 +58,27 @@ def correlated_equilibrium(
     objective: Literal["welfare", "egalitarian"] | Weights = "welfare",
     coarse: bool = False,
 ) -> Correlated:
+    """The best distribution p of joint actions that n players would obey (Aumann, 1974).
+
+    For each player and each two actions a and b, Σ p(a, others)·(u(b, others) − u(a, others)) ≤ 0.
+    With `coarse`, only the sums of those over a must hold: a player who deviates does so before
+    hearing the advice (Moulin and Vial, 1978).
+
+    `CONVERGED` means that each regret is at most 1e-5 of that player's range of payoffs, and that
+    no exact equilibrium is better by 1e-4 of the objective's range (1e-10 and 1e-9 in float64).
+    Derivatives of any order hold the tight constraints fixed; `regret` has none.
+
+    Args:
+        game: A `NormalFormGame`.
+        objective: "welfare" for the sum of the payoffs, "egalitarian" for the least, or `Weights`.
+        coarse: Whether to find a coarse correlated equilibrium.
+
+    Example:
+        >>> chicken = tab.NormalFormGame(([[6, 2], [7, 0]], [[6, 7], [2, 0]]))
+        >>> advice = tab.games.correlated_equilibrium(chicken)
+        >>> print(f"{advice.distribution[0, 0]:.2f} {advice.payoffs.sum():.2f}")
+        0.50 10.50
+    """
     game = as_normal_form(game)
     named = isinstance(objective, str) and objective in ("welfare", "egalitarian")
     if not (named or isinstance(objective, Weights)):
@@ -97,77 +116,36 @@ def _rules(
     return faults
 
 
-def _temptations(game: Incentives, player: int, coarse: bool) -> Array:
-    """`[K, D, joint actions]` the gain from each of D deviations, in each of K situations.
-
-    A situation is the advice received, or with `coarse` the one of not having heard it yet.
-    """
-    table, legal = game.tables[player], game.masks[player]
-    instead = jnp.expand_dims(jnp.moveaxis(table, player, 0), player + 1)
-    gains = jnp.where(legal[:, None], (instead - table[None]).reshape(len(legal), -1), 0)
-    if coarse:
-        return gains[None]
-    advised = np.indices(table.shape)[player].ravel() == np.arange(len(legal))[:, None, None]
-    others = np.nonzero(~np.eye(len(legal), dtype=bool))[1].reshape(len(legal), -1)
-    return jnp.where(advised, gains[others], 0)
-
-
 def _goals(objective: str, game: NormalFormGame, weights: Weights) -> Array:
-    """`[G, joint actions]` tables whose least expectation is to be maximised, all at least 0."""
-    table, legal = game.table().reshape(game.num_players, -1), joint(game.masks()).ravel()
+    """`[G, joint actions]` tables whose least expectation is to be maximised. It is in [1, 2]."""
+    table, legal = game.table().reshape(game.num_players, -1), joint(game.masks()).reshape(1, -1)
 
-    def lowest(x: Array) -> Array:
-        return jnp.where(legal[None], x, jnp.inf).min(1, keepdims=True)
+    def lowest(rows: Array) -> Array:
+        return lax.stop_gradient(jnp.where(legal, rows, jnp.inf).min(1, keepdims=True))
 
     if objective == "egalitarian":
         goals = table - lowest(table).min()
     else:
         table -= lowest(table)
-        goals = table.sum(0, keepdims=True) * (objective == "welfare")
+        goals = table.sum(0, keepdims=True) if objective == "welfare" else jnp.zeros_like(table[:1])
         if weights.players is not None:
             goals += contract("i,ia->a", weights.players, table)[None]
         if weights.actions is not None:
             goals += weights.actions.reshape(1, -1) - lowest(weights.actions.reshape(1, -1))
-        goals -= lowest(goals)
-    goals = jnp.where(legal[None], goals, 0)
+        goals = lax.stop_gradient(goals - lowest(goals))  # It picks a vertex, and moves none.
+    goals = jnp.where(legal, goals, 0)
     reach = lax.stop_gradient(goals.max(1).min())
-    return goals / jnp.where(reach > 0, reach, 1)
+    return 1 + goals / jnp.where(reach > 0, reach, jnp.inf)
 
 
 def _mediate(objective: str, coarse: bool, game: NormalFormGame, **weights: Array) -> Correlated:
-    incentives, legal = Incentives.of(game), joint(game.masks()).ravel()
-    temptations = [_temptations(incentives, i, coarse) for i in range(game.num_players)]
-    gains = jnp.concatenate([x.reshape(-1, len(legal)) for x in temptations])
-    goals = _goals(objective, game, Weights(**weights))
-    ones = functools.partial(jnp.ones, dtype=gains.dtype)
-    g, k = len(goals), len(gains)
-    best = maximise(
-        Program(
-            jnp.concatenate([-ones(1), 0 * ones(k)]),
-            jnp.concatenate([-ones((len(legal), 1)), -gains.T], 1),
-            jnp.where(legal, -goals[0], jnp.inf),
-        )
-        if g == 1
-        else Program(
-            jnp.concatenate([-ones(1), 0 * ones(k + g)]),
-            jnp.block(
-                [[-ones((len(legal), 1)), -gains.T, goals.T], [0 * ones((1, k + 1)), -ones((1, g))]]
-            ),
-            jnp.append(jnp.where(legal, 0 * ones(1), jnp.inf), -ones(1)),
-        )
-    )
-    chances = best.dual[: len(legal)]
-    chances = chances / jnp.where(chances.sum() > 0, chances.sum(), 1)
-    regret = jnp.stack(
-        [contract("kda,a->kd", x, chances).max(1, initial=0).sum() for x in temptations]
-    )
-    sound = (regret.max() <= regret_tolerance(regret)) & (chances.sum() > 0.5)
-    status = jnp.where(sound & (best.status == 0), Status.CONVERGED.value, Status.STALLED.value)
-    distribution = chances.reshape(game.num_actions)
+    incentives = Incentives.of(game.payoffs, game.masks())
+    advice = best_advice(incentives, _goals(objective, game, Weights(**weights)), coarse)
+    distribution = advice.chances.reshape(game.num_actions)
     return Correlated(
         distribution=distribution,
         payoffs=expected_payoffs(game, distribution),
-        regret=regret * incentives.units,
-        steps=best.steps,
-        status=status,
+        regret=advice.regret * incentives.units,
+        steps=advice.steps,
+        status=jnp.where(advice.error <= 1, Status.CONVERGED.value, Status.STALLED.value),
     )

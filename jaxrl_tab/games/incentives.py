@@ -1,72 +1,94 @@
-"""What each player stands to gain by deviating, in units that suit every solver."""
+"""What each player stands to gain by deviating, in units that suit every solver.
 
+Axes are counted from the front, so the arrays may have a last axis of games.
+"""
+
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.reductions import sums
+from jaxrl_tab.games._minimax.lanes import largest, total
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
+
+Arrays = tuple[Array, ...]
 
 
 def regret_tolerance(like: Array) -> float:
-    """The regret that counts as none, as a fraction of the player's range of payoffs."""
-    return 1e-10 if like.dtype == jnp.float64 else 1e-5
+    """The regret that counts as none, as a fraction of the player's range of payoffs.
+
+    A tenth of what is promised is left for the rounding in the regret itself.
+    """
+    return 9e-11 if like.dtype == jnp.float64 else 9e-6
+
+
+def _along(vector: Array, axis: int, rank: int) -> Array:
+    return jnp.expand_dims(vector, [other for other in range(rank) if other != axis])
 
 
 def averaged(table: Array, strategies: Sequence[Array], *kept: int) -> Array:
     """The expectation of `[A0, A1, …]` over the actions of every player but the `kept`."""
-    for player in reversed(range(len(strategies))):
+    rank = len(strategies)
+    for player in reversed(range(rank)):
         if player not in kept:
-            others = [axis for axis in range(table.ndim) if axis != player]
-            table = (table * jnp.expand_dims(strategies[player], others)).sum(player)
+            table = total(table * _along(strategies[player], player, rank), player, rank)
+            rank -= 1
     return table
-
-
-def own_axis_first(table: Array, player: int) -> Array:
-    """`[Ai, C]`: a column for each joint action of the others."""
-    return jnp.moveaxis(table, player, 0).reshape(table.shape[player], -1)
 
 
 class Incentives(NamedTuple):
     """One game, changed in ways that keep every best response."""
 
-    tables: tuple[Array, ...]
+    tables: Arrays
     """For each player, `[A0, A1, …]` in [-1, 0]. Best responses and illegal actions have 0."""
-    masks: tuple[Array, ...]
+    masks: Arrays
+    legal: Array
+    """`[A0, A1, …]` bool."""
     units: Array
     """`[n]` the payoff that 1 stands for: at most the player's range."""
 
     @staticmethod
-    def of(game: NormalFormGame) -> "Incentives":
-        masks = game.masks()
-        legal, tables, units = joint(masks), [], []
-        for player, payoffs in enumerate(game.payoffs):
-            best = jnp.where(legal, payoffs, -jnp.inf).max(player, keepdims=True)
-            losses = jnp.where(legal, payoffs - lax.stop_gradient(best), 0)
-            unit = -lax.stop_gradient(losses).min()
-            units.append(jnp.where(unit > 0, unit, 1))
-            tables.append(losses / units[-1])
-        return Incentives(tuple(tables), masks, jnp.stack(units))
+    def of(payoffs: Arrays, masks: Arrays) -> "Incentives":
+        rank, tables, units = len(masks), [], []
+        legal = functools.reduce(jnp.logical_and, (_along(x, i, rank) for i, x in enumerate(masks)))
+        for player, table in enumerate(payoffs):
+            halves = jnp.where(legal, table / 2, -jnp.inf)  # Whose differences cannot overflow.
+            best = lax.optimization_barrier(largest(lax.stop_gradient(halves), player, rank))
+            losses = jnp.where(legal, halves - jnp.expand_dims(best, player), 0)
+            unit = -lax.stop_gradient(losses)
+            for remaining in range(rank, 0, -1):
+                unit = lax.optimization_barrier(largest(unit, 0, remaining))
+            unit = jnp.where(unit > 0, unit, 1)
+            tables.append(losses / jnp.expand_dims(unit, range(rank)))
+            units.append(jnp.minimum(2 * unit, jnp.finfo(unit.dtype).max))
+        return Incentives(tuple(tables), masks, legal, jnp.stack(units))
 
-    def action_values(self, strategies: Sequence[Array]) -> tuple[Array, ...]:
+    def action_values(self, strategies: Sequence[Array]) -> Arrays:
         """For each player, `[Ai]` the payoff of each action against the others' strategies."""
         return tuple(averaged(x, strategies, player) for player, x in enumerate(self.tables))
 
-    def shortfalls(self, strategies: Sequence[Array]) -> tuple[Array, ...]:
+    def shortfalls(self, strategies: Sequence[Array]) -> Arrays:
         """For each player, `[Ai]` how much less each legal action earns than the best."""
-        values = zip(self.action_values(strategies), self.masks, strict=True)
-        return tuple(jnp.where(legal, x, -jnp.inf).max() - x for x, legal in values)
+        values = zip(
+            lax.optimization_barrier(self.action_values(strategies)), self.masks, strict=True
+        )
+        return tuple(largest(jnp.where(legal, x, -jnp.inf))[None] - x for x, legal in values)
 
     def regret(self, strategies: Sequence[Array]) -> Array:
         """`[n]`, in `units`."""
         pairs = zip(strategies, self.shortfalls(strategies), strict=True)
-        return jnp.stack([(chances * shortfall).sum() for chances, shortfall in pairs])
+        return jnp.stack([total(chances * shortfall) for chances, shortfall in pairs])
 
 
 def expected_payoffs(game: NormalFormGame, distribution: Array) -> Array:
-    """`[n]` from the `[A0, A1, …]` probabilities of the joint actions."""
-    return (game.table() * distribution[None]).reshape(game.num_players, -1).sum(1)
+    """`[n]` in one game, from the `[A0, A1, …]` probabilities of the joint actions."""
+    legal = joint(game.masks())
+    return jnp.stack(
+        sums([(jnp.where(legal, x, 0) * distribution).ravel() for x in game.payoffs], 0)
+    )
 
 
 def require_two_players(game: NormalFormGame, function: str, advice: str = "") -> None:

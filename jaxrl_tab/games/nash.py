@@ -1,27 +1,29 @@
 """One Nash equilibrium of each game in a batch."""
 
 import dataclasses
-import math
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
 from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
-from jaxrl_tab.games._nash import barrier, pivoting
-from jaxrl_tab.games._nash.support import by_player, follow_supports
+from jaxrl_tab.games._nash import barrier, restarts
+from jaxrl_tab.games._nash.support import Found, follow_supports
 from jaxrl_tab.games.incentives import (
     Incentives,
     expected_payoffs,
-    regret_tolerance,
     require_two_players,
 )
+from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
+
+_MOST_ACTIONS = 4096
+_PIVOTING_REMEDIES = {Status.MAX_STEPS: "ran out of pivots; raise max_steps, or use float64"}
+_BARRIER_REMEDIES = {Status.MAX_STEPS: "ran out of steps; raise max_steps or tol, or use float64"}
 
 
 @pytree
@@ -49,10 +51,33 @@ class Equilibrium(Judged):
 def lemke_howson(
     game: Any, *, label: ArrayLike | None = None, max_steps: ArrayLike | None = None
 ) -> Equilibrium:
+    """One Nash equilibrium of a bimatrix game, by complementary pivoting (Lemke and Howson, 1964).
+
+    Every action that x plays maximises A·y, and every action that y plays maximises xᵀ·B.
+    `CONVERGED` means that each player's regret is at most 1e-5 of that player's range of payoffs
+    (1e-10 in float64). Ties are broken lexicographically, so degenerate games are solved too.
+    Derivatives of any order hold the supports fixed; `regret` has none.
+
+    Args:
+        game: A `NormalFormGame` of two players, with `[..., M, N]` payoffs.
+        label: `[...]` the action that enters first: i for row i, and M + j for column j. Other
+            labels follow if it is illegal, or if its path fails or takes half of `max_steps`.
+            By default the answer is the first pure equilibrium, or else the end of a short path.
+        max_steps: `[...]` the limit on all pivots together; 1000 + 10(M + N)² by default.
+
+    Example:
+        >>> game = tab.NormalFormGame(([[3, -1], [-2, 1]], [[-3, 1], [2, -1]]))
+        >>> x, y = tab.games.lemke_howson(game).strategies
+        >>> print(f"{7 * x[0]:.3f} {7 * y[0]:.3f}")
+        3.000 2.000
+    """
     game = as_normal_form(game)
     require_two_players(game, "lemke_howson", "; use approximate_equilibrium")
+    if max_steps is None:
+        max_steps = 1000 + 10 * sum(game.num_actions) ** 2
     return run(
-        Task(_by_pivoting),
+        Task(_by_pivoting, rules=_label_rules),
+        _PIVOTING_REMEDIES,
         game=game,
         label=Given(label, (), False),
         max_steps=Given(max_steps, (), False),
@@ -62,55 +87,66 @@ def lemke_howson(
 def approximate_equilibrium(
     game: Any, *, tol: ArrayLike | None = None, max_steps: ArrayLike = 2000
 ) -> Equilibrium:
+    """Strategies for n players, none of whom can gain more than a little by deviating.
+
+    It follows the equilibria of the game with a logarithmic barrier as that fades (Harsanyi, 1973),
+    and finishes with Newton's method. `CONVERGED` means that `regret` is within the tolerance.
+    Otherwise the strategies are those of the least regret that was met. Derivatives of any order
+    are those of an exact equilibrium with the same supports; `regret` has none.
+
+    Args:
+        game: A `NormalFormGame`.
+        tol: `[...]` the regret to allow, in payoffs. By default it is 1e-5 of each player's range
+            of payoffs (1e-10 in float64).
+        max_steps: `[...]` the limit on steps along the curve. Most games need under 100.
+
+    Example:
+        >>> game = tab.NormalFormGame(([[3, -1], [-2, 1]], [[-3, 1], [2, -1]]))
+        >>> found = tab.games.approximate_equilibrium(game)
+        >>> print(f"{7 * found.payoffs[0]:.3f}", found.converged)
+        1.000 True
+    """
+    game = as_normal_form(game)
+    if (actions := sum(game.num_actions)) > _MOST_ACTIONS:
+        raise ValueError(f"the players have {actions} actions in all; the limit is {_MOST_ACTIONS}")
     return run(
         Task(_by_barrier),
-        game=as_normal_form(game),
+        _BARRIER_REMEDIES,
+        game=game,
         tol=Given(tol),
         max_steps=Given(max_steps, (), False),
     )
 
 
-def _by_pivoting(game: NormalFormGame, label: Any = 0, max_steps: Any = 10000) -> Equilibrium:
-    incentives = Incentives.of(game)
-    argument = (incentives, jnp.int32(label), jnp.int32(max_steps))
-    like = jax.eval_shape(pivoting.search, argument)
-    found = in_chunks(pivoting.search, argument, like=like, scratch=64 * game.payoffs[0].size)
-    strategies = follow_supports(jnp.linalg.inv, incentives.tables, found.strategies, found.support)
-    solved = found.regret <= regret_tolerance(found.regret)
-    status = jnp.where(solved, Status.CONVERGED.value, Status.MAX_STEPS.value)
-    return _described(game, incentives, strategies, found.steps, status)
+def _label_rules(game: NormalFormGame, max_steps: Array, label: Array | None = None) -> list[Fault]:
+    if label is None:
+        return []
+    count = sum(game.num_actions)
+    message = f"label is {{value}}, but must be a whole number from 0 to {count - 1}"
+    return [Fault((label < 0) | (label >= count) | (label != jnp.round(label)), message, label)]
+
+
+def _by_pivoting(game: NormalFormGame, max_steps: Array, label: Array | None = None) -> Equilibrium:
+    found = restarts.find(restarts.Request(game.payoffs, game.masks(), label, max_steps))
+    return _described(game, found, jnp.linalg.inv)
 
 
 def _by_barrier(game: NormalFormGame, max_steps: Array, tol: Array | None = None) -> Equilibrium:
-    incentives, counts = Incentives.of(game), game.num_actions
-    like = incentives.units[0]
-    tol = jnp.full_like(like, regret_tolerance(like)) if tol is None else tol
-    legal = jnp.concatenate(incentives.masks)
-    found = in_chunks(
-        barrier.trace,
-        (incentives, tol, max_steps),
-        like=barrier.Traced(legal.astype(like.dtype), legal, like, max_steps),
-        scratch=64 * (math.prod(counts) + sum(counts) ** 2) * like.dtype.itemsize,
-    )
-    strategies = by_player(found.chances, counts)
-    strategies = follow_supports(jnp.linalg.pinv, incentives.tables, strategies, found.support)
-    status = jnp.where(found.regret <= tol, Status.CONVERGED.value, Status.MAX_STEPS.value)
-    return _described(game, incentives, strategies, found.steps, status)
+    incentives = Incentives.of(game.payoffs, game.masks())
+    found = barrier.find(incentives, tol, max_steps)
+    # Equilibria of degenerate games need not be isolated, and then the least change is taken.
+    return _described(game, found, jnp.linalg.pinv)
 
 
-def _described(
-    game: NormalFormGame,
-    incentives: Incentives,
-    strategies: tuple[Array, ...],
-    steps: Array,
-    status: Array,
-) -> Equilibrium:
+def _described(game: NormalFormGame, found: Found, invert: Callable[[Array], Array]) -> Equilibrium:
+    tables = Incentives.of(game.payoffs, game.masks()).tables
+    strategies = follow_supports(invert, tables, found.strategies, jnp.concatenate(found.supports))
     distribution = joint(strategies)
     return Equilibrium(
         strategies=strategies,
         distribution=distribution,
         payoffs=expected_payoffs(game, distribution),
-        regret=incentives.regret(strategies) * incentives.units,
-        steps=steps,
-        status=status,
+        regret=found.regret,
+        steps=found.steps,
+        status=jnp.where(found.error <= 1, Status.CONVERGED.value, Status.MAX_STEPS.value),
     )

@@ -14,16 +14,17 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.driver import select
+from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import roundoff
-from jaxrl_tab.games._nash.support import by_player, interactions, jacobian, membership
-from jaxrl_tab.games.incentives import Incentives
+from jaxrl_tab.games._nash.support import Found, by_player, interactions, jacobian, membership
+from jaxrl_tab.games.incentives import Arrays, Incentives
 
 _CORRECTIONS = 3
 _AIM = 0.25
 """The distance from the curve at which a prediction should land."""
 _SHORTEST = 1e-3
-_PATIENCE = 200
-"""Steps on the first curve before other weights are tried. Each later curve gets as many more."""
+_PATIENCE = 20
+"""Steps for each action before other weights are tried. Each later curve gets as many more."""
 
 
 class _Curve(NamedTuple):
@@ -34,47 +35,42 @@ class _Curve(NamedTuple):
     """The sign of a determinant, which changes if a step lands on another curve. 0 at the start."""
     stride: Array
     weights: Array
-    number: Array
     steps: Array
 
 
-class Traced(NamedTuple):
-    chances: Array
-    """`[ΣAi]` the players' probabilities, end to end."""
-    support: Array
-    """`[ΣAi]` bool."""
-    regret: Array
-    """The largest, in the game's units."""
-    steps: Array
+def find(game: Incentives, tol: Array | None, max_steps: Array) -> Found:
+    """The point of least regret in one game, with no derivative. Batch it with `vmap`."""
+    table = game.tables[0]
+    scratch = 32 * (table.size + sum(table.shape) ** 2) * table.dtype.itemsize
+    return in_chunks(_trace, (game, tol, max_steps), like=Found.blank(table), scratch=scratch)
 
 
-def trace(argument: tuple[Incentives, Array, Array]) -> Traced:
-    """The point of least regret, from a search that stops at a tolerance or a number of steps."""
-    game, tolerance, max_steps = argument
-    counts, legal = game.tables[0].shape, jnp.concatenate(game.masks)
+def _trace(argument: tuple[Incentives, Array | None, Array]) -> Found:
+    game, tol, max_steps = argument
+    counts = game.legal.shape
 
-    def one_step(carry: tuple[_Curve, Traced]) -> tuple[_Curve, Traced]:
-        curve, best = carry
+    def one_step(carry: tuple[_Curve, Found]) -> tuple[_Curve, Found]:
+        curve, found = carry
         curve = _advance(game, curve)
         chances = _normalised(game, jnp.exp(curve.point[:-1]))
-        regret = game.regret(by_player(chances, counts)).max()
-        support = legal & (chances**2 > jnp.exp(curve.point[-1]) * curve.weights)
-        best = select(regret < best.regret, Traced(chances, support, regret, best.steps), best)
-        lost = ~(curve.stride > _SHORTEST) | (curve.steps > _PATIENCE * (curve.number + 1))
-        curve = select(lost, _start(game, curve.number + 1), curve)
-        return curve, best._replace(steps=best.steps + 1)
+        support = chances**2 > jnp.exp(curve.point[-1]) * curve.weights
+        found = found.improved(game, by_player(chances, counts), by_player(support, counts), tol)
+        lost = ~(curve.stride > _SHORTEST) | (curve.steps > patience * (found.attempts + 1))
+        found = found._replace(steps=found.steps + 1, attempts=found.attempts + lost)
+        return select(lost, _start(game, found.attempts), curve), found
 
-    curve = _start(game, jnp.int32(0))
-    blank = Traced(curve.weights, legal, jnp.full_like(tolerance, jnp.inf), jnp.int32(0))
-    _, best = lax.while_loop(
-        lambda x: (x[1].regret > tolerance) & (x[1].steps < max_steps), one_step, (curve, blank)
+    patience, curve = _PATIENCE * sum(counts) + 100, _start(game, jnp.int32(0))
+    found = Found.blank(game.tables[0])
+    found = found.improved(game, by_player(curve.weights, counts), game.masks, tol)
+    _, found = lax.while_loop(
+        lambda x: (x[1].error > 1) & (x[1].steps < max_steps), one_step, (curve, found)
     )
-    return _polished(game, best)
+    return found.improved(game, _polished(game, found), found.supports, tol)
 
 
 def _player_totals(game: Incentives, terms: Array) -> Array:
     """`[ΣAi]` for each action, the sum over its player's legal actions."""
-    parts = zip(by_player(terms, game.tables[0].shape), game.masks, strict=True)
+    parts = zip(by_player(terms, game.legal.shape), game.masks, strict=True)
     return jnp.concatenate([jnp.full_like(x, jnp.where(legal, x, 0).sum()) for x, legal in parts])
 
 
@@ -84,12 +80,12 @@ def _normalised(game: Incentives, chances: Array) -> Array:
 
 def _start(game: Incentives, number: Array) -> _Curve:
     """Uneven weights keep a symmetric game's curve from forking."""
-    counts, dtype = game.tables[0].shape, game.units.dtype
+    counts, dtype = game.legal.shape, game.units.dtype
     draws = np.concatenate([np.random.default_rng(i).random(n) for i, n in enumerate(counts)])
     weights = _normalised(game, 1 + jnp.asarray(draws, dtype) * (1 + 7 * number).astype(dtype) % 1)
     point = jnp.append(jnp.log(jnp.where(weights > 0, weights, 1)), jnp.asarray(3, dtype))
     tangent, zero = jnp.zeros_like(point).at[-1].set(-1), jnp.zeros_like(point[0])
-    return _Curve(point, tangent, zero, zero + 1, weights, number, jnp.zeros_like(number))
+    return _Curve(point, tangent, zero, zero + 1, weights, jnp.zeros_like(number))
 
 
 def _advance(game: Incentives, curve: _Curve) -> _Curve:
@@ -118,7 +114,7 @@ def _advance(game: Incentives, curve: _Curve) -> _Curve:
 
 def _newton(game: Incentives, curve: _Curve, point: Array) -> tuple[Array, Array, Array]:
     """The step from `point` to the curve, and the tangent and orientation there."""
-    counts, legal = game.tables[0].shape, jnp.concatenate(game.masks)
+    counts, legal = game.legal.shape, jnp.concatenate(game.masks)
     chances = jnp.where(legal, jnp.exp(point[:-1]), 0)
     strategies, members = by_player(chances, counts), membership(counts, point)
     pulls = curve.weights * jnp.exp(point[-1] - point[:-1])
@@ -141,16 +137,16 @@ def _newton(game: Incentives, curve: _Curve, point: Array) -> tuple[Array, Array
 
 def _imbalance(game: Incentives, chances: Array, pulls: Array | float, active: Array) -> Array:
     """How far each `active` action's worth is from its player's mean, and each total from 1."""
-    strategies = by_player(chances, game.tables[0].shape)
+    strategies = by_player(chances, game.legal.shape)
     worth = jnp.concatenate(game.action_values(strategies)) + pulls
     worth -= _player_totals(game, _normalised(game, chances) * worth)
     return jnp.append(jnp.where(active, worth, 0), jnp.stack([x.sum() for x in strategies]) - 1)
 
 
-def _polished(game: Incentives, found: Traced) -> Traced:
-    """Newton's method on the support, without the barrier. It counts if it lowers the regret."""
-    counts, support = game.tables[0].shape, found.support
-    members = membership(counts, found.chances)
+def _polished(game: Incentives, found: Found) -> Arrays:
+    """Newton's method on the support, without the barrier."""
+    counts, support = game.legal.shape, jnp.concatenate(found.supports)
+    members = membership(counts, found.error)
     # Where equilibria form a continuum, this keeps the step short.
     damping = 64 * roundoff(members.dtype) * jnp.eye(len(support), dtype=members.dtype)
 
@@ -160,6 +156,5 @@ def _polished(game: Incentives, found: Traced) -> Traced:
         change = jnp.linalg.solve(matrix, _imbalance(game, chances, 0.0, support))[: len(support)]
         return _normalised(game, jnp.where(support, jnp.maximum(chances - change, 0), 0))
 
-    chances = lax.fori_loop(0, _CORRECTIONS, newton, jnp.where(support, found.chances, 0))
-    regret = game.regret(by_player(chances, counts)).max()
-    return select(regret <= found.regret, found._replace(chances=chances, regret=regret), found)
+    start = jnp.where(support, jnp.concatenate(found.strategies), 0)
+    return by_player(lax.fori_loop(0, _CORRECTIONS, newton, start), counts)

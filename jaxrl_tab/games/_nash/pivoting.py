@@ -1,101 +1,141 @@
 """Complementary pivoting on the two best-response polytopes of a bimatrix game.
 
 With positive payoffs A and B, they are Bᵀx + s = 1 and Ay + r = 1, in variables that are at least
-0. Row i labels xᵢ and rᵢ, and column j labels yⱼ and sⱼ with m + j. A pair of vertices other than
-the origin is an equilibrium, up to scale, if each label has a variable that is 0.
+0. Row i labels xᵢ and rᵢ with i, and column j labels yⱼ and sⱼ with M + j. A pair of vertices
+other than the origin is an equilibrium, up to scale, if each label has a variable that is 0.
+
+The right-hand sides are 1 + ε·nudges, for an infinitesimal ε and nudges in general position. That
+lexicographic rule leaves no vertex degenerate, so a path cannot return to one that it has left.
+Every array may have a last axis of games.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
-from jaxrl_tab._core.elimination import Pivot, first_largest
-from jaxrl_tab._core.precision import contract, roundoff
-from jaxrl_tab._core.simplex.tableau import Tableau
-from jaxrl_tab.games.incentives import Incentives, regret_tolerance
+from jaxrl_tab._core.precision import roundoff
+from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, total
+from jaxrl_tab.games.incentives import Arrays, Incentives
 
 
-class Found(NamedTuple):
-    strategies: tuple[Array, ...]
-    support: Array
-    regret: Array
-    steps: Array
-    attempts: Array
+class _Polytope(NamedTuple):
+    table: Array
+    """Raising the variable `nonbasic[j]` by 1 lowers the variable `basic[i]` by `table[i, j]`."""
+    sides: Array
+    """`[2, rows]` the basic variables, and their derivatives in ε."""
+    basic: Array
+    nonbasic: Array
 
 
-def _start(matrix: Array, basic: Array, nonbasic: Array) -> Tableau:
-    nudges = jnp.asarray(1 + np.random.default_rng(0).random(len(matrix)), matrix.dtype)
-    table = jnp.column_stack([matrix, jnp.ones_like(nudges), nudges])
-    return Tableau(table, basic, jnp.pad(nonbasic, (0, 2), constant_values=-1))
+class _Exchange(NamedTuple):
+    row: Array
+    column: Array
+    """Both are -1 if nothing is to change."""
+    falls: Array
+    new_row: Array
+    new_sides: Array
+    entering: Array
+    leaving: Array
 
 
-def _pivot(tableau: Tableau, label: Array, wanted: Array) -> tuple[Tableau, Array]:
-    table, unit = tableau.table, roundoff(tableau.table.dtype)
-    column = first_largest((tableau.nonbasic == label).astype(jnp.int8))
-    falls, values, nudges = table[:, column], jnp.maximum(table[:, -2], 0), table[:, -1]
-    blocks = falls > 128 * unit * jnp.abs(falls).max()
-    longest = jnp.where(blocks, (values + 16 * unit) / falls, jnp.inf).min()
-    tied = blocks & (values <= longest * falls)
-    row = first_largest(jnp.where(tied, -nudges / falls, -jnp.inf))
-    return tableau.exchange(Pivot.at(table, row, column, wanted)), jnp.where(
-        wanted, tableau.basic[row], label
+def follow_path(game: Incentives, dropped: Array, most: Array) -> tuple[Arrays, Arrays, Array]:
+    """The strategies, the supports and the number of pivots, at the end or after `most` pivots."""
+    a, b = (jnp.where(game.legal, x + 2, 0) for x in game.tables)
+    origins = _origin(b.swapaxes(0, 1), len(a), 0), _origin(a, 0, len(a))
+
+    # Chosen in one round and made in the next, an exchange changes its table in place.
+    def one_round(carry: Any) -> Any:
+        polytopes, last, steps, _ = carry
+        polytopes = lax.optimization_barrier(tuple(map(_apply, polytopes, last)))
+        exchanges, label = [], last[1].leaving
+        for polytope in polytopes:
+            wanted = (steps < most) & ((label != dropped) | (steps == 0))
+            exchanges.append(_choose(polytope, label, wanted))
+            label, steps = exchanges[-1].leaving, steps + (exchanges[-1].row >= 0)
+        return polytopes, tuple(exchanges), steps, anywhere((steps > carry[2]).any())
+
+    idle = tuple(_no_exchange(origin, dropped) for origin in origins)
+    carry = (origins, idle, jnp.zeros_like(dropped), jnp.bool_(True))
+    ends, _, steps, _ = lax.while_loop(lambda carry: carry[-1], one_round, carry)
+    strategies, supports = zip(*map(_vertex, origins, ends), strict=True)
+    return strategies, supports, steps
+
+
+def _origin(matrix: Array, first_slack: int, first_variable: int) -> _Polytope:
+    ones = jnp.ones_like(matrix[:, 0])
+    nudges = jnp.asarray(1 + np.random.default_rng(0).random(len(ones)), matrix.dtype)
+    sides = jnp.stack([ones, ones * jnp.expand_dims(nudges, range(1, ones.ndim))])
+    return _Polytope(
+        matrix, sides, first_slack + positions(ones), first_variable + positions(matrix[0])
     )
 
 
-def _vertex(start: Tableau, end: Tableau) -> tuple[Array, Array]:
-    own = start.nonbasic[:-2, None] == end.basic[None]
-    point = jnp.where(own, end.table[None, :, -2], 0).sum(1)
-    slacks = 1 - contract("mn,n->m", start.table[:, :-2], point)
-    errors = jnp.where(end.nonbasic[:-2, None] == start.basic[None], slacks[None], 0).sum(1)
-    values = end.table[:, -2] + contract("mn,n->m", end.table[:, :-2], errors)
-    point = jnp.maximum(jnp.where(own, values[None], 0).sum(1), 0)
-    return point / point.sum(), own.any(1)
+def _no_exchange(polytope: _Polytope, label: Array) -> _Exchange:
+    like = jax.eval_shape(_choose, polytope, label, label < 0)
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), like)
+    return blank._replace(row=blank.row - 1, column=blank.column - 1, leaving=label)
 
 
-def search(argument: tuple[Incentives, Array, Array]) -> Found:
-    game, first, max_steps = argument
-    (m, n), legal = game.tables[0].shape, jnp.concatenate(game.masks)
-    labels = jnp.arange(m + n, dtype=jnp.int32)
-    a, b = (jnp.where(legal[:m, None] & legal[None, m:], x + 2, 0) for x in game.tables)
-    starts = _start(b.T, labels[m:], labels[:m]), _start(a, labels[:m], labels[m:])
-    tolerance = regret_tolerance(a)
+def first_largest(scores: Array) -> Array:
+    """Its index along the first axis."""
+    scores, index = lax.optimization_barrier(scores), positions(scores)
+    places = jnp.where(scores < lax.optimization_barrier(largest(scores)), -len(index), -index)
+    return lax.optimization_barrier(-largest(places))
 
-    def unfinished(found: Found) -> Array:
-        return ~(found.regret <= tolerance) & (found.steps < max_steps)
 
-    def attempt(found: Found) -> Found:
-        rank = jnp.where(labels < first, legal, False).sum(dtype=jnp.int32) + found.attempts
-        sweep = found.attempts // legal.sum(dtype=jnp.int32)
-        dropped = first_largest((jnp.cumsum(legal) > rank % legal.sum()).astype(jnp.int8))
-        cap = jnp.minimum(4 * (m + n) << jnp.minimum(sweep, 10), max_steps - found.steps)
+def _choose(polytope: _Polytope, label: Array, wanted: Array) -> _Exchange:
+    """Bring in the variable with this label, if it is nonbasic here."""
+    table, (values, nudges), basic, nonbasic = polytope
+    column = lax.optimization_barrier(
+        largest(jnp.where(nonbasic == label, positions(nonbasic), -1))
+    )
+    falls = lax.optimization_barrier(pick(table, jnp.maximum(column, 0), 1))
+    # Pivots and differences of values that are as small as their rounding count as 0.
+    unit = roundoff(table.dtype)
+    size, speed = lax.optimization_barrier(
+        (largest(jnp.abs(falls)), largest(falls / (jnp.maximum(values, 0) + 16 * unit)))
+    )
+    tied = (falls > 128 * unit * size) & (values * speed <= falls)
+    row = first_largest(jnp.where(tied, -nudges / falls, -jnp.inf))
+    pivot = pick(falls, row)
+    moving = wanted & (column >= 0) & (pivot > 0)
+    moving, factor = lax.optimization_barrier((moving, jnp.where(moving, 1 / pivot, 0)))
+    return _Exchange(
+        jnp.where(moving, row, -1),
+        jnp.where(moving, column, -1),
+        falls,
+        jnp.where(positions(nonbasic) == column, 1, pick(table, row)) * factor,
+        pick(polytope.sides, row, 1) * factor,
+        label,
+        jnp.where(moving, pick(basic, row), label),
+    )
 
-        def both(carry: tuple) -> tuple:
-            p, q, label, steps, _ = carry
-            going = unfinished(found) & (steps < cap) & ((label != dropped) | (steps == 0))
-            wanted = going & ((steps > 0) | (dropped < m))
-            p, label = _pivot(p, label, wanted)
-            steps += wanted
-            wanted = going & (steps < cap) & ((label != dropped) | (steps == 0))
-            q, label = _pivot(q, label, wanted)
-            return p, q, label, steps + wanted, anywhere(wanted & (label != dropped))
 
-        p, q, label, steps, _ = lax.while_loop(
-            lambda x: x[-1], both, (*starts, dropped, jnp.int32(0), jnp.bool_(True))
-        )
-        (x, rows), (y, columns) = _vertex(starts[0], p), _vertex(starts[1], q)
-        regret = jnp.where(label == dropped, game.regret((x, y)).max(), jnp.inf)
-        better = regret < found.regret
-        return Found(
-            tuple(jnp.where(better, u, v) for u, v in zip((x, y), found.strategies, strict=True)),
-            jnp.where(better, jnp.concatenate([rows, columns]), found.support),
-            jnp.where(better, regret, found.regret),
-            found.steps + steps,
-            found.attempts + 1,
-        )
+def _apply(polytope: _Polytope, exchange: _Exchange) -> _Polytope:
+    table, sides, basic, nonbasic = polytope
+    row, column, falls, new_row, new_sides, entering, leaving = exchange
+    in_row, in_column = positions(basic) == row, positions(nonbasic) == column
+    others = jnp.where(in_column[None], 0, table) - falls[:, None] * new_row[None]
+    return _Polytope(
+        jnp.where(in_row[:, None], new_row[None], others),
+        jnp.where(in_row[None], new_sides[:, None], sides - falls[None] * new_sides[:, None]),
+        jnp.where(in_row, entering, basic),
+        jnp.where(in_column, leaving, nonbasic),
+    )
 
-    uniform = tuple(x.astype(a.dtype) / x.sum(dtype=a.dtype) for x in game.masks)
-    blank = Found(uniform, legal, jnp.asarray(jnp.inf, a.dtype), jnp.int32(0), jnp.int32(0))
-    return lax.while_loop(unfinished, attempt, blank)
+
+def _vertex(origin: _Polytope, end: _Polytope) -> tuple[Array, Array]:
+    """The strategy, refined once against the game's own numbers, and the basic actions."""
+    actions, slacks = end.basic - origin.nonbasic[0], end.nonbasic - origin.basic[0]
+    count, values, stored = len(slacks), end.sides[0], lax.optimization_barrier
+    weights = stored(by_label(actions, values, count))
+    unspent = stored(1 - total(origin.table * weights[None], 1, rank=2))
+    places = positions(unspent)[:, None] == slacks[None]
+    errors = stored(total(jnp.where(places, unspent[:, None], 0), rank=2))
+    values = stored(values + total(end.table * errors[None], 1, rank=2))
+    weights = stored(by_label(actions, jnp.maximum(values, 0), count))
+    return weights / stored(total(weights)), by_label(actions, jnp.ones_like(actions), count) > 0

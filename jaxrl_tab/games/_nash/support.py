@@ -7,16 +7,52 @@ that sum to 1. The unknowns are every player's probabilities end to end, and the
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.precision import contract, finite
-from jaxrl_tab.games.incentives import averaged
+from jaxrl_tab.games._minimax.lanes import largest
+from jaxrl_tab.games.incentives import Arrays, Incentives, averaged, regret_tolerance
 
-Arrays = tuple[Array, ...]
+
+class Found(NamedTuple):
+    """The best strategies of a search so far."""
+
+    strategies: Arrays
+    supports: Arrays
+    regret: Array
+    """`[n]` in payoffs."""
+    error: Array
+    """The largest ratio of a regret to its tolerance."""
+    steps: Array
+    attempts: Array
+
+    @staticmethod
+    def blank(table: Array, batch: tuple[int, ...] = ()) -> "Found":
+        """For games with tables like this."""
+        strategies = tuple(jnp.zeros((*batch, n), table.dtype) for n in table.shape)
+        regret, zero = jnp.zeros((*batch, table.ndim), table.dtype), jnp.zeros(batch, jnp.int32)
+        error = jnp.full(batch, jnp.inf, table.dtype)
+        return Found(strategies, tuple(x > 0 for x in strategies), regret, error, zero, zero)
+
+    def improved(
+        self, game: Incentives, strategies: Arrays, supports: Arrays, tol: Array | None = None
+    ) -> "Found":
+        """With these strategies instead, unless they are worse."""
+        strategies, supports = lax.optimization_barrier((strategies, supports))
+        regret = lax.optimization_barrier(game.regret(strategies))
+        if tol is None:
+            error = largest(regret) / regret_tolerance(regret)
+        else:
+            error = largest(jnp.where(regret == 0, 0, regret / (tol / game.units)))
+            error = jnp.minimum(error, jnp.finfo(error.dtype).max)
+        new = Found(strategies, supports, regret * game.units, error, self.steps, self.attempts)
+        return select(error <= self.error, new, self)
 
 
 def by_player(vector: Array, counts: Sequence[int]) -> Arrays:

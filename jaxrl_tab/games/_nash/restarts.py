@@ -1,0 +1,105 @@
+"""Try one label after another on the bimatrix games of a batch that have no equilibrium yet.
+
+A few paths are far longer than the rest, so each attempt has a limit, and the limits grow
+(Codenotti, De Rossi and Pagan, 2008). Between attempts, the games that remain are packed together.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
+from jaxrl_tab._core.whole_batch import call_on_whole_batch
+from jaxrl_tab.games._minimax.lanes import largest, pick, positions, total
+from jaxrl_tab.games._nash.pivoting import first_largest, follow_path
+from jaxrl_tab.games._nash.support import Found
+from jaxrl_tab.games.incentives import Arrays, Incentives
+
+_LANE_MULTIPLE = 32
+_MOST_IN_LANES = 16
+"""The most actions at which games are faster side by side than one after another."""
+_CPU_TABLE_BYTES = 2**17
+_MOST_LANES = 480
+
+
+class Request(NamedTuple):
+    payoffs: Arrays
+    masks: Arrays
+    label: Array | None
+    max_steps: Array
+
+
+def find(request: Request) -> Found:
+    """An equilibrium of one game, with no derivative. Batch it with `vmap`."""
+    return call_on_whole_batch(_solve_batch, request, like=Found.blank(request.payoffs[0]))
+
+
+def _solve_batch(requests: Request, batch: tuple[int, ...], platform: str) -> Found:
+    count, (rows, columns) = math.prod(batch), requests.payoffs[0].shape[-2:]
+    size = 2 * rows * columns * requests.payoffs[0].dtype.itemsize
+    in_lanes = max(rows, columns) <= _MOST_IN_LANES and count >= _LANE_MULTIPLE
+    budget, multiple = scratch_budget(platform, requests), _LANE_MULTIPLE if in_lanes else 1
+    if platform == "cpu":
+        # An odd number of vectors keeps a table's rows from evicting each other from the cache.
+        budget = 4 * size * multiple * (min(_MOST_LANES, _CPU_TABLE_BYTES // size) // multiple | 1)
+    blank = Found.blank(requests.payoffs[0][(0,) * len(batch)], (count,))
+    limits = jnp.broadcast_to(requests.max_steps, batch).ravel()
+
+    def update(stage: Callable[..., Found], found: Found, pending: Array | None) -> Found:
+        mapped = functools.partial(_side_by_side, stage) if in_lanes else each(stage)
+        return Chunker(batch, budget).update(mapped, requests, found, pending, 3 * size, multiple)
+
+    def pending(found: Found) -> Array:
+        return (found.error > 1) & (found.steps < limits)
+
+    found = lax.while_loop(
+        lambda found: pending(found).any(),
+        lambda found: update(_attempt, found, pending(found)),
+        update(_pure_guess, blank, None),
+    )
+    return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), found)
+
+
+def _side_by_side(stage: Callable[..., Found], *chunk: Any) -> Found:
+    lanes = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), spread(chunk, len(chunk[1].steps)))
+    found = stage(*jax.tree.map(_stored, lanes))
+    return jax.tree.map(lambda x: jnp.moveaxis(_stored(x), -1, 0), found)
+
+
+def _stored(array: Array) -> Array:
+    """Held as one vector, an array has to be in this order in memory."""
+    return lax.optimization_barrier(lax.optimization_barrier(array).ravel()).reshape(array.shape)
+
+
+def _pure_guess(request: Request, blank: Found) -> Found:
+    """A joint action of nearly the least regret, which is a pure equilibrium if there is one."""
+    game = Incentives.of(request.payoffs, request.masks)
+    merits = lax.optimization_barrier(jnp.where(game.legal, jnp.minimum(*game.tables), -2))
+
+    row = first_largest(largest(merits, 1, rank=2))
+    column = first_largest(pick(merits, row))
+    supports = tuple(positions(x) == i for x, i in zip(game.masks, (row, column), strict=True))
+    found = blank.improved(game, tuple(x.astype(merits.dtype) for x in supports), supports)
+    return found if request.label is None else found._replace(error=blank.error)
+
+
+def _attempt(request: Request, found: Found) -> Found:
+    game, legal = Incentives.of(request.payoffs, request.masks), jnp.concatenate(request.masks)
+    labels, counted = positions(legal), legal.astype(jnp.int32)
+    rank, most = found.attempts, (found.attempts + 1) * (len(legal) + 2)
+    if request.label is not None:
+        rank += total(jnp.where(labels < request.label, counted, 0))
+        most = jnp.where(found.attempts == 0, request.max_steps - request.max_steps // 2, most)
+    dropped = total((lax.cumsum(counted) <= rank % total(counted)).astype(jnp.int32)).astype(
+        jnp.int32
+    )
+    unsolved = found.error > 1
+    most = jnp.where(unsolved, jnp.minimum(most, request.max_steps - found.steps), 0)
+    strategies, supports, steps = follow_path(game, *lax.optimization_barrier((dropped, most)))
+    found = found.improved(game, strategies, supports)
+    return found._replace(steps=found.steps + jnp.maximum(steps, 1), attempts=found.attempts + 1)

@@ -1,0 +1,86 @@
+"""Every extreme Nash equilibrium of a bimatrix game, on the host and in exact arithmetic."""
+
+from fractions import Fraction
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_tab._core.status import InvalidModelError
+from jaxrl_tab.games._frontend import as_normal_form
+from jaxrl_tab.games._nash import vertices
+from jaxrl_tab.games._nash.rationals import as_integers
+from jaxrl_tab.games.incentives import require_two_players
+from jaxrl_tab.models.faults import first_cause
+from jaxrl_tab.models.normal_form import NormalFormGame
+
+_MOST_NUMBERS = 2**25
+"""In the worst list of vertices that a game of this shape can have. It admits 16 × 16."""
+_TOO_LARGE = "; use lemke_howson for one equilibrium, or pass iterated_dominance(game) as legal"
+
+
+def nash_equilibria(game: Any, *, exact: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The extreme equilibria (x, y) of one bimatrix game, as NumPy arrays `[M]` and `[N]`.
+
+    They are the pairs of vertices of the best-response polyhedra in which each action is unplayed
+    or a best response, and every equilibrium is a mix of some of them (Mangasarian, 1964). The
+    list has no repeats, and starts with the most weight on the first actions.
+
+    The arithmetic is exact. Each payoff is read as the plainest number that rounds to it, so 0.1
+    is 1/10 and 1/3 is a third. A game beyond about 16 × 16 legal actions raises `ValueError`.
+
+    Args:
+        game: A `NormalFormGame` of two players, without batch axes and not traced.
+        exact: Whether the arrays hold `Fraction` objects instead of floats.
+
+    Example:
+        >>> chicken = tab.NormalFormGame(([[6, 2], [7, 0]], [[6, 7], [2, 0]]))
+        >>> for x, y in tab.games.nash_equilibria(chicken, exact=True):
+        ...     print(*x, "|", *y)
+        1 0 | 0 1
+        2/3 1/3 | 2/3 1/3
+        0 1 | 1 0
+    """
+    (a, b), masks = _legal_part(as_normal_form(game))
+    m, n = a.shape
+    if max(vertices.vertex_bound(m, n), vertices.vertex_bound(n, m)) * (m + n) > _MOST_NUMBERS:
+        raise ValueError(f"a {m} × {n} game is too large to enumerate" + _TOO_LARGE)
+    try:
+        xs, x_labels = vertices.vertices(as_integers(b))
+        ys, y_labels = vertices.vertices(as_integers(a).T)
+    except vertices.TooManyVerticesError:
+        message = f"this {m} × {n} game has over {vertices.MOST_VERTICES} vertices" + _TOO_LARGE
+        raise ValueError(message) from None
+    rows, columns = vertices.pairs_sharing(~x_labels, ~np.roll(y_labels, m, 1), 0, 0)
+    dtype = np.dtype(object) if exact else np.result_type(a, b)
+    x, y = _strategies(xs[rows], masks[0], dtype), _strategies(ys[columns], masks[1], dtype)
+    order = np.lexsort(-np.hstack([x, y]).astype(float).T[::-1])
+    return list(zip(x[order], y[order], strict=True))
+
+
+def _legal_part(game: NormalFormGame) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The payoffs of the legal actions of one valid game, and the masks."""
+    require_two_players(game, "nash_equilibria", "; use approximate_equilibrium or pure_equilibria")
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(game)):
+        raise TypeError(
+            "nash_equilibria runs on the host; under jit, vmap or grad use lemke_howson"
+        )
+    if batch := game.batch_shape:
+        raise ValueError(
+            f"nash_equilibria takes one game, not a batch of shape {batch}; "
+            "loop over the games, or use lemke_howson for one equilibrium of each"
+        )
+    given = zip(game.legal or (None, None), game.num_actions, strict=True)
+    masks = [np.ones(n, bool) if legal is None else np.asarray(legal) for legal, n in given]
+    tables = [np.asarray(x)[np.ix_(*masks)] for x in game.payoffs]
+    tables = [x.astype(np.promote_types(x.dtype, np.float32)) for x in tables]
+    if not all(x.size and np.isfinite(x).all() for x in tables):
+        raise InvalidModelError(first_cause(jax.device_get(game.faults()), game.names))
+    return tables, masks
+
+
+def _strategies(weights: np.ndarray, legal: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    full = np.zeros((len(weights), len(legal)), object)
+    full[:, legal] = weights
+    divide = np.frompyfunc(Fraction, 2, 1) if dtype.hasobject else np.divide
+    return divide(full, full.sum(1, keepdims=True)).astype(dtype)
