@@ -35,4 +35,4 @@ def x64():
 @pytest.fixture
 def discounted_only(monkeypatch):
     """Spare a test whose traced discounts are all below 1 from compiling the search for 1."""
-    monkeypatch.setattr(Plan, "of", lambda _, method: Plan(method, total=False))
+    monkeypatch.setattr(Plan, "for_discount", lambda _, method: Plan(method, total=False))

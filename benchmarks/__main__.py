@@ -15,7 +15,17 @@ from benchmarks import peers as peer_solvers
 from benchmarks.cells import cells
 from benchmarks.measure import measure
 
-_SUITES = ("large", "criteria", "long_run", "programs", "scaling")
+_SUITES = (
+    "large",
+    "criteria",
+    "long_run",
+    "programs",
+    "scaling",
+    "zero_sum",
+    "equilibria",
+    "repeated",
+    "game_files",
+)
 _INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
 _COLUMNS = (
     "cell",

@@ -36,8 +36,8 @@ def solve(  # type: ignore[misc]
     total over policies that end, or that settle where nothing is paid. The policy earns them, and
     the status is `UNBOUNDED` if any is infinite.
 
-    For a `ZeroSumGame` it is the value of a matrix game, and for a `StochasticGame` the payoffs that
-    `stage` picks, which may never settle. A game needs a discount below 1 or a horizon.
+    For a `ZeroSumGame` it is the value of a matrix game, and for a `StochasticGame` the payoffs
+    that `stage` picks, which may never settle. A game needs a discount below 1 or a horizon.
 
     Args:
         model: One model or a batch.

@@ -53,7 +53,7 @@ class Report(NamedTuple):
             cause = self.cause(jax.lax.stop_gradient(self.inputs), first)
             raise InvalidModelError(f"{which}: {cause}" if first else cause)
         message = f"{worst.name}: {which} {self.remedies[worst]}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=_levels_to_user())
+        warnings.warn(message, ConvergenceWarning, stacklevel=levels_to_user())
 
 
 _held: ContextVar[list[Report] | None] = ContextVar("held reports", default=None)
@@ -70,7 +70,7 @@ def held_reports() -> Iterator[list[Report]]:
         _held.reset(token)
 
 
-def _levels_to_user() -> int:
+def levels_to_user() -> int:
     """The `stacklevel` at which the caller's warning points outside this library."""
     frame, level = inspect.currentframe(), 0
     while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxrl_tab."):

@@ -1,4 +1,4 @@
-"""Pivot the tableaus of small zero-sum games to their optimum, several to a program, in registers."""
+"""Pivot the tableaus of small zero-sum games, several to a program, in registers."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from jaxrl_tab._kernels import launch
 def _places(
     game: tl.tensor, entry: tl.tensor, SIZE: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
-    """Where an entry of a game's array is, if the games are the first axis or `LANES` of the last."""
+    """An entry's offset, if the games lie along the first axis, or are `LANES` along the last."""
     return game * SIZE + entry if LANES == 0 else entry.to(tl.int64) * LANES + game
 
 

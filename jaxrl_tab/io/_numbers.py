@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from jaxrl_tab._core.reports import _levels_to_user
+from jaxrl_tab._core.reports import levels_to_user
 from jaxrl_tab.io._text import Scanner
 
 STRING = r'"[^"\\]*+(?:\\[\s\S][^"\\]*+)*"'
@@ -75,7 +75,7 @@ class Words:
         for index, rival in itertools.islice(losses, 1):
             line, word = self.scanner.line(self.position(index)), self.words[index]
             message = f"line {line}: {dtype} cannot tell {word[:40]} from {rival[:40]}; {remedy}"
-            warnings.warn(message, RuntimeWarning, stacklevel=_levels_to_user())
+            warnings.warn(message, RuntimeWarning, stacklevel=levels_to_user())
         return result.reshape(-1, columns)
 
     def _zeroed(self, result: np.ndarray) -> Iterable[tuple[int, str]]:

@@ -48,14 +48,14 @@ def random_zero_sum_game(
     states: int,
     actions: Sequence[int],
     discount: ArrayLike,
-    successors: int | None = None,
+    branching: int | None = None,
     batch: int | Sequence[int] = (),
     dtype: DTypeLike | None = None,
 ) -> ZeroSumGame:
     """A `garnet` over the pairs of `actions=(A, B)`, with rewards uniform on [-1, 1).
 
-    Each pair leads to `successors` distinct random states: 3 by default, or the number of states if
-    that is less. With `successors=states`, the rows are full, as in `dense_random`.
+    Each pair leads to `branching` distinct random states: 3 by default, or the number of states if
+    that is less. With `branching=states`, the rows are full, as in `dense_random`.
 
     Example:
         >>> sizes = dict(states=8, actions=(2, 3), batch=5)
@@ -66,7 +66,7 @@ def random_zero_sum_game(
     shape = table_shape(batch, states, _joint_count(actions))
     if len(actions) != 2:
         raise ValueError(f"a zero-sum game has 2 players, but actions has {len(actions)} counts")
-    width = row_width(successors, states, "successors")
+    width = row_width(branching, states, "branching")
     transitions, (rewards,) = _draw(
         as_keys(key), shape, tuple(actions), 1, width, requested_dtype(dtype)
     )
@@ -79,7 +79,7 @@ def random_stochastic_game(
     states: int,
     actions: Sequence[int],
     discount: ArrayLike,
-    successors: int | None = None,
+    branching: int | None = None,
     batch: int | Sequence[int] = (),
     dtype: DTypeLike | None = None,
 ) -> StochasticGame:
@@ -94,7 +94,7 @@ def random_stochastic_game(
         (2, (5, 8, 2, 3))
     """
     shape = table_shape(batch, states, _joint_count(actions))
-    width = row_width(successors, states, "successors")
+    width = row_width(branching, states, "branching")
     transitions, rewards = _draw(
         as_keys(key), shape, tuple(actions), len(actions), width, requested_dtype(dtype)
     )

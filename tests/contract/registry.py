@@ -6,62 +6,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import jaxrl_tab as tab
-from tests.support import KINDS, random_transitions
-
-
-@dataclasses.dataclass(frozen=True)
-class MDPs:
-    """A source of models. A source for another type of model needs the same three members."""
-
-    states: int = 5
-    actions: int = 3
-    kind: str = "dense"
-    ending: float = 0
-    """A chance of entering the terminal state, for criteria that need every policy to end."""
-
-    @property
-    def shared_field(self):
-        return {"dense": "transitions", "sparse": "probabilities", "operator": "parameters"}[
-            self.kind
-        ]
-
-    def build(self, batch=(), dtype=np.float32, seed=0, large=False):
-        """Every array has the batch axes, except that a `large` model shares its largest."""
-        rng = np.random.default_rng(seed)
-        states, actions = 192 if large else self.states, self.actions
-        own, table = () if large else batch, (states, actions)
-        rows = [random_transitions(rng, "garnet", *table) for _ in np.ndindex(own)]
-        terminal = np.arange(states) == 3
-        rows = (1 - self.ending) * np.reshape(rows, (*own, *table, states)) + self.ending * terminal
-        legal = np.broadcast_to(np.arange(actions * states).reshape(table) != 5, batch + table)
-        mdp = tab.MDP(
-            jnp.asarray(rows, dtype),
-            jnp.asarray(rng.random(batch + table), dtype),
-            jnp.asarray(rng.uniform(0.5, 0.8, batch), dtype),
-            transition_rewards=jnp.asarray(rng.random(rows.shape), dtype),
-            legal=jnp.asarray(legal),
-            terminal=jnp.asarray(np.broadcast_to(terminal, (*batch, states))),
-            terminal_values=jnp.asarray(rng.random((*batch, states)), dtype),
-            initial=jnp.asarray(rng.dirichlet(np.ones(states), batch), dtype),
-        )
-        if self.kind == "sparse":  # Wide, so that a copy for each problem would show.
-            return tab.SparseMDP.from_dense(mdp, width=states)
-        return KINDS[self.kind](mdp)
-
-    def spoil(self, models, index):
-        spoilt = getattr(models, self.shared_field).at[(*index, 0, 0, 0)].set(jnp.nan)
-        return dataclasses.replace(models, **{self.shared_field: spoilt})
+from jaxrl_tab.games import repeated, trees
+from tests.contract.sources import Games, Matrices, MDPs, Source
 
 
 class Contract(NamedTuple):
     function: Callable
     """From a model, with any batch axes, to one floating array."""
-    source: MDPs = MDPs()
+    source: Source = MDPs()
     shares: bool = True
-    """False if a derivative needs an `[S, S]` factorisation for each problem, as its docs say."""
+    """False if there is no table to share, or a derivative needs `[S, S]` for each problem."""
 
 
 def _mixed(mdp):
@@ -109,6 +65,48 @@ def _reshaped(mdp):
     return tab.mdp.affine_rewards(shaped, scale=mdp.discount, shift=mdp.discount).rewards
 
 
+def _flat(model, *arrays):
+    return jnp.concatenate([x.reshape(*model.batch_shape, -1) for x in arrays], -1)
+
+
+def _minimax(game):
+    best = tab.games.minimax(game.payoffs[0])
+    return _flat(game, best.value, best.row_strategy, best.column_strategy)
+
+
+def _equilibrium(solver):
+    def function(game):
+        result = solver(game)
+        return _flat(game, result.payoffs, result.distribution)
+
+    return Contract(function, Matrices(), shares=False)
+
+
+def _zero_sum(game, **options):
+    solution = tab.solve(game, **options)
+    return _flat(game, solution.start_value, solution.q_values, *solution.policies)
+
+
+def _policies(game):
+    rewards = jax.tree.leaves(game.rewards)[0]
+    rows = jnp.where(game.legal[0], rewards.sum(-1), -jnp.inf)
+    return jax.nn.softmax(rows), jax.nn.softmax(rewards.sum(-2))
+
+
+def _repeated(game):
+    own = [repeated.memory_one(jax.nn.sigmoid(_flat(game, x))) for x in game.payoffs]
+    return repeated.evaluate(game, own, 0.9, noise=0.1).payoffs
+
+
+def _tree(game):
+    def reply(row):
+        paid = [trees.leaf(*(x[..., row, column] for x in game.payoffs)) for column in range(2)]
+        return trees.decision(1, dict(zip("lr", paid, strict=True)))
+
+    tree = trees.build(trees.decision(0, {"u": reply(0), "d": reply(1)}))
+    return _flat(game, trees.backward_induction(tree).payoffs, *trees.to_normal_form(tree).payoffs)
+
+
 CONTRACTS = {
     "solve": Contract(lambda m: _finite(tab.solve(m).q_values)),
     "solve-40-states": Contract(lambda m: tab.solve(m).start_value, MDPs(40)),
@@ -148,6 +146,17 @@ CONTRACTS = {
         lambda m: tab.mdp.simulate(jax.random.key(0), m, _mixed(m), steps=4).returns
     ),
     "shape_rewards-affine_rewards": Contract(_reshaped),
+    "minimax": Contract(_minimax, Matrices(), shares=False),
+    "lemke_howson": _equilibrium(tab.games.lemke_howson),
+    "approximate_equilibrium": _equilibrium(tab.games.approximate_equilibrium),
+    "correlated_equilibrium": _equilibrium(tab.games.correlated_equilibrium),
+    "coco": _equilibrium(tab.games.coco),
+    "solve-zero-sum": Contract(_zero_sum, Games()),
+    "solve-zero-sum-horizon": Contract(lambda g: _zero_sum(g, horizon=2), Games()),
+    "solve-general-sum": Contract(lambda g: tab.solve(g).start_value, Games(zero_sum=False)),
+    "evaluate-game": Contract(lambda g: tab.evaluate(g, _policies(g)).start_value, Games(False)),
+    "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
+    "trees": Contract(_tree, Matrices((2, 2)), shares=False),
 }
 
 SAME_AT_DISCOUNT_ONE = (
@@ -156,5 +165,6 @@ SAME_AT_DISCOUNT_ONE = (
     "policy_iteration",
     "modified_policy_iteration",
     "linear_program",
+    "evaluate-game",
 )
 """These share their search for discount 1 with `solve`, whose contract compiles it."""

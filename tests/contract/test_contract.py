@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxrl_tab as tab
 from tests.contract.registry import CONTRACTS, SAME_AT_DISCOUNT_ONE
 
 BATCH = (2, 3)
@@ -24,8 +23,12 @@ def contract(request):
 
 
 def floating_fields(model):
-    arrays = {name: x for name, x in vars(model).items() if hasattr(x, "dtype")}
-    return {name: x for name, x in arrays.items() if x.dtype.kind == "f"}
+    def is_floating(field):
+        return any(
+            jnp.issubdtype(getattr(x, "dtype", int), jnp.floating) for x in jax.tree.leaves(field)
+        )
+
+    return {name: x for name, x in vars(model).items() if is_floating(x)}
 
 
 def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(contract):
@@ -34,13 +37,17 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     assert eager.dtype == jnp.float32
     assert eager.shape[:2] == BATCH
     assert np.isfinite(eager).all()
+    named = contract.source.named(contract.source.build(BATCH, seed=1))
+    with jax.no_tracing(True):  # New numbers and names do not retrace.
+        contract.function(named)
     good = np.arange(6).reshape(BATCH) != 4
 
     @jax.jit
     def run(models):
         def masked_loss(scale):
             def one(model):  # Every problem shares `scale`.
-                scaled = {"rewards": scale * model.rewards, "discount": scale * model.discount}
+                fields = {name: vars(model)[name] for name in contract.source.scaled_fields}
+                scaled = jax.tree.map(lambda x: x + (scale - 1) * jnp.nan_to_num(x), fields)
                 return contract.function(dataclasses.replace(model, **scaled))
 
             result = jax.vmap(jax.vmap(one), in_axes=1, out_axes=1)(models)
@@ -56,25 +63,17 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
-def test_new_numbers_and_names_do_not_retrace(contract):
-    contract.function(contract.source.build(BATCH))
-    other = contract.source.build(BATCH, seed=1)
-    named = dataclasses.replace(other, names=tab.Names(actions="abc"[: other.num_actions]))
-    with jax.no_tracing(True):
-        contract.function(named)
-
-
 def test_derivatives_match_finite_differences(contract, x64):
     model = contract.source.build(dtype=np.float64)
     fields = floating_fields(model)
     rng = np.random.default_rng(2)
     # Small enough that distributions stay within their tolerance, and zeros stay zero.
-    direction = {name: x * rng.uniform(-1, 1, x.shape) for name, x in fields.items()}
-    for name in (contract.source.shared_field, "initial"):
+    direction = jax.tree.map(lambda x: x * rng.uniform(-1, 1, x.shape), fields)
+    for name in {contract.source.shared_field, "initial"} & set(fields) - {"payoffs"}:
         direction[name] -= fields[name] * direction[name].sum(-1, keepdims=True)
 
     def along(t):
-        moved = {name: x + t * direction[name] for name, x in fields.items()}
+        moved = jax.tree.map(lambda x, change: x + t * change, fields, direction)
         result = contract.function(dataclasses.replace(model, **moved))
         assert result.dtype == jnp.float64
         return jnp.sin(result).sum()
@@ -115,18 +114,17 @@ def test_a_shared_array_is_not_copied(contract):
     assert usage.temp_size_in_bytes < 512 * shared.nbytes * 0.8
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_lowers_in_its_own_precision_with_full_products(contract, platform, x64):
+def test_lowers_in_its_own_precision_with_full_products(contract, x64):
     models = contract.source.build(BATCH)
 
     def total(fields):
         return contract.function(dataclasses.replace(models, **fields)).sum()
 
     traced = jax.jit(jax.value_and_grad(total)).trace(floating_fields(models))
-    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    program = "".join(traced.lower(lowering_platforms=(x,)).as_text() for x in ("tpu", "cuda"))
     products = [line for line in program.splitlines() if "stablehlo.dot" in line]
     # Squarings in bfloat16 only propose steps; every float32 product must be exact.
-    assert products or contract.source.kind == "sparse"
+    assert products or getattr(contract.source, "kind", "sparse") == "sparse"
     assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
     assert "callback" not in program
     assert not re.search(r"\dxf64>", program)

@@ -12,7 +12,9 @@ import pytest
 
 import jaxrl_tab as tab
 from jaxrl_tab import _kernels
+from jaxrl_tab.games._minimax import plan
 from tests import support
+from tests.games.zero_sum import relative_exploitability
 from tests.kernels import emulation
 from tests.mdp.test_derivatives import assert_both_modes, linear_systems
 
@@ -118,4 +120,17 @@ def test_kernels_compile_for_an_h100():
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     command = [sys.executable, "-m", "tests.kernels.emulation"]
     output = subprocess.run(command, env=environment, check=True, capture_output=True, text=True)
-    assert output.stdout.count("compiled") == 6
+    assert output.stdout.count("compiled") == 8
+
+
+@pytest.mark.parametrize(
+    "shape", [(70, 3, 5), (5, 9, 12)] + [(999, 64, 50), (9, 128, 128)] * ON_GPU
+)
+def test_matrix_games(jit, monkeypatch, shape):
+    monkeypatch.setattr(plan, "_finish", lambda _, found: found)  # The kernel must do it alone.
+    rng = np.random.default_rng(0)
+    payoffs = rng.integers(-3, 4, shape).astype(np.float32)
+    rows = rng.random(shape[:2]) < [2] + [0.8] * (shape[1] - 1)
+    found = jit(lambda *x: tab.games.minimax(x[0], legal=(x[1], None)))(payoffs, rows)
+    assert relative_exploitability(payoffs, found, rows).max() <= 1e-6 * max(10, shape[1])
+    assert found.steps.max() > 1

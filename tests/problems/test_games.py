@@ -102,7 +102,7 @@ def test_random_games_are_independent_draws_from_their_families():
     sparse = jax.device_get(tab.problems.random_zero_sum_game(key, **sizes))
     np.testing.assert_array_equal((sparse.transitions > 0).sum(-1), 3)
     assert -1 <= sparse.rewards.min() < -0.9 < 0.9 < sparse.rewards.max() < 1
-    full = jax.device_get(tab.problems.random_stochastic_game(key, successors=8, **sizes))
+    full = jax.device_get(tab.problems.random_stochastic_game(key, branching=8, **sizes))
     assert (full.transitions > 0).all()
     for game in (sparse, full):
         np.testing.assert_allclose(game.transitions.sum(-1), 1, rtol=1e-6)
@@ -122,7 +122,7 @@ def test_random_games_are_independent_draws_from_their_families():
         ("random_zero_sum_game", {"actions": 3}, "a count for each player"),
         ("random_zero_sum_game", {"actions": (2, 2, 2)}, "has 2 players"),
         ("random_stochastic_game", {"actions": (2, 0)}, "actions must be an integer"),
-        ("random_stochastic_game", {"actions": (2,), "successors": 5}, "successors is 5"),
+        ("random_stochastic_game", {"actions": (2,), "branching": 5}, "branching is 5"),
     ],
 )
 def test_bad_options_are_named(problem, options, message):

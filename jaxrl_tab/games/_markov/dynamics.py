@@ -65,7 +65,7 @@ class Dynamics(NamedTuple):
     def follow(
         self, problem: Problem, policy: Array, residual: Array, persistence: Array
     ) -> tuple[Array, Array]:
-        """Roughly x = (I - persistence·γP)⁻¹·residual for a joint policy, and the residual after x."""
+        """Roughly (I - persistence·γP)⁻¹·residual for a policy, and the residual after it."""
 
         def on(rows: Any) -> tuple[Array, Array]:
             discount = persistence * problem.discount
@@ -76,7 +76,9 @@ class Dynamics(NamedTuple):
             slow = jnp.ptp(residual + carried - step) > _FORCING * jnp.ptp(residual)
 
             def solved() -> tuple[Array, Array]:
-                exact = chain.invert(residual, jnp.where(slow, _FORCING / 4, 1))
+                exact = chain.invert(
+                    residual, jnp.where(slow, _FORCING / 4, jnp.ones_like(discount))
+                )
                 return select(slow, (exact, chain.apply(exact)), (step, carried))
 
             step, carried = lax.cond(anywhere(slow), solved, lambda: (step, carried))

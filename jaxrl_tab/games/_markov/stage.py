@@ -20,7 +20,7 @@ class Stages(NamedTuple):
 
 
 def solve_stages(table: Array, error: Array, masks: tuple[Array, ...], slack: Array) -> Stages:
-    """For `[S, A·B]` payoffs known to within `error`, where an exploitability of `slack` will do."""
+    """For `[S, A·B]` payoffs known to within `error`, to an exploitability of `slack`."""
     rows, columns = masks
     legal = rows[:, :, None] & columns[:, None]
     table, error = (jnp.where(legal, x.reshape(legal.shape), 0) for x in (table, error))
