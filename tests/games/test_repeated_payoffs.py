@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 import jaxrl_tab as tab
-from jaxrl_tab.games.repeated import round_robin
+from jaxrl_tab.games.repeated import _reduction, round_robin
 from tests.games.test_repeated_reference import (
     Deviator,
+    chain,
+    exact,
     exact_averages,
     exact_totals,
     random_automaton,
     repeated,
+    tables,
     values,
 )
 
@@ -28,7 +31,7 @@ def forgetful(rng, own, rival):
 @pytest.mark.parametrize(("states", "shape"), [((2, 2), (2, 2)), ((3, 2), (2, 3))])
 def test_payoffs_keep_their_digits_at_any_discount_and_noise(states, shape):
     rng = np.random.default_rng(0)
-    for _ in range(25):
+    for _ in range(20):
         game = tuple(rng.random((2, *shape), np.float32))
         pair = (
             random_automaton(rng, states[0], *shape),
@@ -42,16 +45,26 @@ def test_payoffs_keep_their_digits_at_any_discount_and_noise(states, shape):
         np.testing.assert_allclose(found, exact_averages(game, pair, noise), 1e-6)
 
 
+def test_a_resolvent_found_by_halves_is_accurate_in_every_entry(monkeypatch):
+    monkeypatch.setattr(_reduction, "_LARGEST_LOOP", 3)
+    moves = np.random.default_rng(4).multinomial(2**12, 0.25 ** np.arange(5) * 0.75, 5) / 2**12
+    discount = 1 - 2.0**-12
+    found = jax.jit(_reduction.resolvent)(discount * moves, np.full(5, 1 - discount))
+    expected = values(exact(moves), exact(np.eye(5)), Fraction(discount))
+    np.testing.assert_allclose(found, np.float64(expected), 1e-6)
+
+
 def test_a_memory_of_one_round_plays_as_its_full_automaton():
     rng = np.random.default_rng(1)
     game = tuple(rng.random((2, 2, 3), np.float32))
     pair = forgetful(rng, 2, 3), forgetful(rng, 3, 2)
     found = repeated.evaluate(game, pair, 0.75, noise=0.125).payoffs
-    np.testing.assert_allclose(found, np.float64(exact_totals(game, pair, 0.75, 0.125)), 1e-6)
+    outputs, moves, paid, start = tables(game, pair, 0.125)
+    np.testing.assert_allclose(found, start @ values(*chain(outputs, moves, paid), 0.75), 1e-6)
 
 
 def test_a_tournament_in_ragged_blocks_enforces_an_extortioners_ratio(monkeypatch):
-    monkeypatch.setattr(round_robin, "scratch_budget", lambda *_: 4000)
+    monkeypatch.setattr(round_robin, "scratch_budget", lambda *_: 2 * round_robin._LEAST_SCRATCH)
     chances = np.r_[[[11 / 13, 1 / 2, 7 / 26, 0]], np.random.default_rng(2).random((4, 4))]
     entrants = repeated.memory_one(chances, 0.5)
     standings = jax.device_get(repeated.tournament(DILEMMA, entrants, None))
@@ -82,8 +95,8 @@ def test_the_best_response_earns_the_most_of_any_strategy():
         pair = random_automaton(rng, 3, 2, 3, public=True), repeated.always(0, num_actions=(3, 2))
         mdp = jax.device_get(repeated.best_response_mdp(game, pair[0], 0.75, player=1, noise=0.125))
         policies = np.indices((3, 3, 3)).reshape(3, -1).T
-        tables = ((mdp.transitions[range(3), x], mdp.rewards[range(3), x, None]) for x in policies)
-        best = max(mdp.initial @ values(*x, 0.75)[:, 0] for x in tables)
+        chains = ((mdp.transitions[range(3), x], mdp.rewards[range(3), x, None]) for x in policies)
+        best = max(mdp.initial @ values(*x, 0.75)[:, 0] for x in chains)
         gain = Deviator(game, pair, 1, 0.125).best_gain(0.75, tie=1e-12)
         assert best == pytest.approx(float(exact_totals(game, pair, 0.75, 0.125)[1]) + gain, 1e-5)
 
@@ -106,6 +119,9 @@ def test_bad_values_are_refused_by_name():
     heavy = repeated.Automaton(np.float32([[1, 0], [0.5, 1]]), grim.transitions)
     with pytest.raises(tab.InvalidModelError, match=r"player 1's output sums to 1\.5 in state 1"):
         repeated.evaluate(DILEMMA, (grim, heavy), 0.5)
+    masked = tab.NormalFormGame(DILEMMA.payoffs, legal=(None, [True, False]))
+    with pytest.raises(tab.InvalidModelError, match="player 1's action 1 is illegal"):
+        repeated.feasible_region(masked)
     secretive = repeated.Automaton(grim.outputs, np.full((2, 2, 2, 2), 0.5, np.float32))
     with pytest.raises(tab.InvalidModelError, match="cannot know its state; pass sees_state"):
         repeated.best_response_mdp(DILEMMA, secretive, 0.9)

@@ -49,7 +49,8 @@ def chosen(table: Array, policy: Array) -> Array:
 
 def assess(choices: Choices, policy: Array, discount: Array) -> Assessment:
     moves, rewards, sizes = choices
-    visits, unit = resolvent(chosen(moves, policy), discount), _unit(discount)
+    visits = resolvent(discount * chosen(moves, policy), jnp.full_like(sizes[:, 0], 1 - discount))
+    unit = _unit(discount)
 
     def total(table: Array) -> Array:
         return contract("st,t->s", visits, chosen(table, policy))

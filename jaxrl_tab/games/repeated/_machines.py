@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_tab._core.precision import contract
-from jaxrl_tab._core.reductions import SHORT
-from jaxrl_tab.games.repeated._reduction import Chain
+from jaxrl_tab.games.repeated._reduction import Chain, dot
 from jaxrl_tab.games.repeated.automaton import Automaton
 
 _TINY = 4
@@ -65,10 +63,18 @@ def machines(noise: Array | None, *automata: Automaton) -> list[Any]:
 
 
 def chain_of(table: Array, first: Any, second: Any) -> Chain:
-    """The play of two `machines` at a game of `[2, A, B]` payoffs."""
-    build: Any = _over_joint_actions if isinstance(first, LastRound) else over_pairs_of_states
+    """The play of two `machines` at a game of `[2, A, B]` payoffs.
+
+    The second may have a last axis with many machines, and then the chain has it too.
+    """
+    build: Any = _over_joint_actions if isinstance(first, LastRound) else _over_pairs_of_states
     if not isinstance(first.initial, list):
-        return build(table, first, second)
+        lanes = second.initial.shape[1:]
+        table, first = jax.tree.map(
+            lambda x: x.reshape(x.shape + (1,) * len(lanes)), (table, first)
+        )
+        moves, payoffs, initial = build(table, first, second)
+        return Chain(moves, jnp.broadcast_to(payoffs, (len(moves), 2, *lanes)), initial)
     first, second = (type(x)(*map(_objects, x)) for x in (first, second))
     return Chain(*(x.tolist() for x in build(_objects(_scalars(table)), first, second)))
 
@@ -83,27 +89,27 @@ def _objects(scalars: list[Any]) -> np.ndarray:
     return np.fromiter(leaves, object)[np.array(jax.tree.unflatten(structure, range(len(leaves))))]
 
 
-def over_pairs_of_states(table: Array, first: Machine, second: Machine) -> Chain:
+def _over_pairs_of_states(table: Array, first: Machine, second: Machine) -> Chain:
     """States q and r make the state q·Q₁ + r."""
-    size = len(first.initial) * len(second.initial)
     own, other = (x.outputs[:, :, None, None] * x.transitions for x in (first, second))
-    own = own.transpose(1, 2, 0, 3).reshape(-1, len(own), 1, len(own), 1)
-    other = other.transpose(2, 1, 0, 3).reshape(-1, 1, len(other), 1, len(other))
-    replies = _dot(first.outputs.T[:, None, :, None], table.transpose(1, 2, 0)[:, :, None])
-    payoffs = _dot(replies[:, :, None], second.outputs.T[:, None, :, None])
-    initial = first.initial[:, None] * second.initial[None]
-    return Chain(_dot(own, other).reshape(size, size), payoffs.reshape(size, 2), initial.ravel())
+    own, other = _merged(own.swapaxes(0, 1).swapaxes(1, 2)), _merged(other.swapaxes(0, 2))
+    moves = dot(own[:, :, None, :, None], other[:, None, :, None])
+    rows, columns = first.outputs.swapaxes(0, 1), second.outputs.swapaxes(0, 1)
+    replies = dot(rows[:, None, :, None], table.swapaxes(0, 1).swapaxes(1, 2)[:, :, None])
+    payoffs = dot(replies[:, :, None], columns[:, None, :, None])
+    return Chain(_merged(_merged(moves), 1), _merged(payoffs), _together(first, second))
 
 
 def _over_joint_actions(table: Array, first: LastRound, second: LastRound) -> Chain:
-    moves = first.replies[..., None] * second.replies.transpose(1, 0, 2)[:, :, None]
-    initial = (first.initial[:, None] * second.initial[None]).ravel()
-    return Chain(moves.reshape(len(initial), -1), table.reshape(2, -1).T, initial)
+    moves = first.replies[:, :, :, None] * second.replies.swapaxes(0, 1)[:, :, None]
+    payoffs = _merged(table, 1).swapaxes(0, 1)
+    return Chain(_merged(_merged(moves), 1), payoffs, _together(first, second))
 
 
-def _dot(left: Any, right: Any) -> Any:
-    """The sum of products along the first axis. If that is short it is spelled out, and fuses."""
-    if len(left) > SHORT:
-        return contract("i...,i...->...", left, right)
-    products = [x * y for x, y in zip(left, right, strict=True)]
-    return sum(products[1:], products[0])
+def _together(first: Any, second: Any) -> Any:
+    return _merged(first.initial[:, None] * second.initial[None])
+
+
+def _merged(array: Any, axis: int = 0) -> Any:
+    """With this axis and the next as one."""
+    return array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])

@@ -12,7 +12,8 @@ from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.structured import Declared, Entry, Structured
 
-MOST_PAIRS = 4096
+PAIRS_TO_PLAY = 4096
+PAIRS_TO_CHECK = 1024
 
 
 @pytree
@@ -56,14 +57,14 @@ def seated(game: NormalFormGame, automaton: Any, player: int) -> Automaton:
     return automaton
 
 
-def at_game(game: Any, automata: Any) -> dict[str, Any]:
+def at_game(game: Any, automata: Any, limit: int = PAIRS_TO_PLAY) -> dict[str, Any]:
     """The arguments `game` and `automata` of a task."""
     game = two_player(game)
     if not isinstance(automata, list | tuple) or len(automata) != 2:
         raise TypeError("automata must be a pair, with one Automaton for each player")
     pair = Pair(*(seated(game, x, player) for player, x in enumerate(automata)))
-    if (pairs := pair.first.num_states * pair.second.num_states) > MOST_PAIRS:
-        raise ValueError(f"the automata have {pairs} pairs of states; the limit is {MOST_PAIRS}")
+    if (pairs := pair.first.num_states * pair.second.num_states) > limit:
+        raise ValueError(f"the automata have {pairs} pairs of states; the limit is {limit}")
     return {"game": game, "automata": pair}
 
 

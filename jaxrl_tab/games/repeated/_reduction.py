@@ -14,6 +14,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.precision import contract
+from jaxrl_tab._core.reductions import SHORT
+
+_LEAST_BLOCK = 4
+_MOST_BLOCKS = 8
+_LARGEST_LOOP = 256
+
 Payoffs = tuple[Array, ...]
 """One number for each player."""
 
@@ -33,23 +40,65 @@ def earnings(chain: Chain, discount: Array | None) -> Payoffs:
     """Σₜ γᵗ·E[payoffs in round t], or without a discount their long-run average."""
     if isinstance(chain.initial, list):
         return _spelled_total(chain, discount) if discount is not None else _spelled_average(chain)
-    states, rounds = len(chain.initial), jnp.ones_like(chain.payoffs[:, :1])
-    kept = 1 if discount is None else discount
-    rows = jnp.concatenate([kept * chain.moves, (1 - kept) * rounds, chain.payoffs, rounds], 1)
-    start = jnp.concatenate([chain.initial, jnp.zeros_like(rows[0, states:])])
-    table = _removed(jnp.concatenate([rows, start[None]]), states)
-    if discount is None:
-        return tuple((table[-1, :states, None] * (table[:-1, -3:-1] / table[:-1, -1:])).sum(0))
-    return tuple(table[-1, -3:-1] / table[-1, states][None])
+    return _average(chain) if discount is None else _total(chain, discount)
 
 
-def resolvent(moves: Array, discount: Array) -> Array:
-    """(I - γP)⁻¹, with a small relative error in every entry."""
-    states = len(moves)
-    stops = jnp.full_like(moves[:, :1], 1 - discount)
-    table = jnp.concatenate([discount * moves, stops, jnp.eye(states, dtype=moves.dtype)], 1)
+def resolvent(moves: Array, stops: Array) -> Array:
+    """(I - P)⁻¹ with a small relative error in every entry, given the `[S]` chances 1 - ΣP."""
+    if (states := len(moves)) > _LARGEST_LOOP:
+        return _resolvent_by_halves(moves, stops, states // 2)
+    identity = lax.broadcasted_iota(int, moves.shape, 0) == lax.broadcasted_iota(
+        int, moves.shape, 1
+    )
+    table = jnp.concatenate([moves, stops[:, None], identity.astype(moves.dtype)], 1)
     table = _removed(table, states)
     return table[:, states + 1 :] / table[:, states, None]
+
+
+def _resolvent_by_halves(moves: Array, stops: Array, n: int) -> Array:
+    """The first n states are removed together, so that most of the work is matrix products."""
+    early = resolvent(moves[:n, :n], stops[:n] + moves[:n, n:].sum(1))
+    out, back = _times(early, moves[:n, n:]), _times(moves[n:, :n], early)
+    late = resolvent(
+        moves[n:, n:] + _times(moves[n:, :n], out), stops[n:] + (back * stops[None, :n]).sum(1)
+    )
+    lower = jnp.concatenate([_times(late, back), late], 1)
+    return jnp.concatenate([_times(out, lower).at[:, :n].add(early), lower])
+
+
+def _total(chain: Chain, discount: Array) -> Payoffs:
+    """Every state is sure to go, so the chain shrinks, by a block of states for each pass."""
+    moves, initial = discount * chain.moves, chain.initial[None]
+    sums = jnp.concatenate([jnp.full_like(chain.payoffs[:, :1], 1 - discount), chain.payoffs], 1)
+    total, size = jnp.zeros_like(sums[0]), max(_LEAST_BLOCK, -(-len(moves) // _MOST_BLOCKS))
+    while n := min(size, len(moves)):
+        visits = resolvent(moves[:n, :n], sums[:n, 0] + moves[:n, n:].sum(1))
+        # Fused into their readers, these would be computed many times over.
+        onward, collected = lax.optimization_barrier(
+            (_times(visits, moves[:n, n:]), _times(visits, sums[:n]))
+        )
+        moves, sums, initial, total = lax.optimization_barrier(
+            (
+                moves[n:, n:] + _times(moves[n:, :n], onward),
+                sums[n:] + _times(moves[n:, :n], collected),
+                initial[:, n:] + _times(initial[:, :n], onward),
+                total + _times(initial[:, :n], collected)[0],
+            )
+        )
+    return tuple(total[1:])
+
+
+def _times(left: Array, right: Array) -> Array:
+    return dot(left.swapaxes(0, 1)[:, :, None], right[:, None])
+
+
+def _average(chain: Chain) -> Payoffs:
+    """A last row is the start, and a last column counts the rounds."""
+    states, rounds = len(chain.initial), jnp.ones_like(chain.payoffs[:, :1])
+    rows = jnp.concatenate([chain.moves, 0 * rounds, chain.payoffs, rounds], 1)
+    start = jnp.concatenate([chain.initial, jnp.zeros_like(rows[0, states:])])
+    table = _removed(jnp.concatenate([rows, start[None]]), states)
+    return tuple((table[-1, :states, None] * (table[:-1, -3:-1] / table[:-1, -1:])).sum(0))
 
 
 def _removed(table: Array, states: int) -> Array:
@@ -91,8 +140,10 @@ def _spelled_average(chain: Chain) -> Payoffs:
         table = [_plus(row, row[k] * scale, pivot) for row in table]
         for row in table:
             row[k] = jnp.where(scale > 0, 0, row[k])
-    shares = [(share / row[-1], row) for share, row in zip(table[-1], table[:-1], strict=False)]
-    return tuple(sum(share * row[i] for share, row in shares) for i in (-3, -2))
+    total: list[Any] = [0, 0]
+    for share, row in zip(table[-1], table[:-1], strict=False):
+        total = _plus(total, share / row[-1], row[-3:-1])
+    return tuple(total)
 
 
 def _plus(row: list[Any], weight: Array, pivot: list[Any]) -> list[Any]:
@@ -101,3 +152,11 @@ def _plus(row: list[Any], weight: Array, pivot: list[Any]) -> list[Any]:
 
 def _reciprocal(chance: Any) -> Array:
     return jnp.where(chance > 0, 1 / jnp.where(chance > 0, chance, 1), 0)
+
+
+def dot(left: Any, right: Any) -> Any:
+    """The sum of products along the first axis. If that is short it is spelled out, and fuses."""
+    if len(left) > SHORT:
+        return contract("i...,i...->...", left, right)
+    products = [x * y for x, y in zip(left, right, strict=True)]
+    return sum(products[1:], products[0])

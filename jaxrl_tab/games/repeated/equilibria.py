@@ -13,7 +13,7 @@ from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
 from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._deviations import Arena, public_rules, search
-from jaxrl_tab.games.repeated._match import Pair, at_game
+from jaxrl_tab.games.repeated._match import PAIRS_TO_CHECK, Pair, at_game
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.models.normal_form import NormalFormGame
 
@@ -112,7 +112,7 @@ def _check(perfect: bool, game: Any, automata: Any, discount: Any, noise: Any, t
     return run(
         Task(_verdict, rules=public_rules),
         _REMEDIES,
-        **at_game(game, automata),
+        **at_game(game, automata, PAIRS_TO_CHECK),
         discount=Given(discount),
         noise=Given(noise),
         tol=Given(tol),

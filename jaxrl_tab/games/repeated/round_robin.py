@@ -25,7 +25,9 @@ from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.structured import Declared, Entry, Structured
 
 _MOST_ENTRANTS = 2**15
-_CHAINS_OF_SCRATCH = 16
+_CHAINS_OF_SCRATCH = 3
+_LEAST_SCRATCH = 2048
+"""Bytes for each match. Tiny chains run fastest in blocks that are well inside the cache."""
 
 
 @pytree
@@ -75,7 +77,8 @@ def tournament(
 
     def for_each(array: Array, rank: int) -> Array:
         split = array.ndim - rank
-        return jnp.broadcast_to(array, (*array.shape[:split][:-1], batch[-1], *array.shape[split:]))
+        shape = (*array.shape[:split][:-1], batch[-1], *array.shape[split:])
+        return array if array.shape == shape else jnp.broadcast_to(array, shape)
 
     return run(
         Task(_round_robin, rules=rules),
@@ -111,13 +114,13 @@ def _round_robin(
     chain = functools.partial(chain_of, game.table())
     count, one = len(entrants.automata.outputs), jax.tree.map(lambda x: x[0], players)
     scratch = _CHAINS_OF_SCRATCH * total_bytes(jax.eval_shape(chain, one, one))
-    matches = scratch_budget(jax.default_backend(), players) // scratch
+    matches = scratch_budget(jax.default_backend(), players) // max(scratch, _LEAST_SCRATCH)
     # With the rivals along the last axis, each step of the reduction is a vector operation.
     rivals = jax.tree.map(lambda x: jnp.moveaxis(x, 1, -1), _blocks(players, count, matches))
 
     def against_all(own: Any) -> Payoffs:
         def against(block: Any) -> Payoffs:
-            return earnings(jax.vmap(chain, (None, -1), -1)(own, block), discount)
+            return earnings(chain(own, block), discount)
 
         return _joined(against, rivals, count)
 

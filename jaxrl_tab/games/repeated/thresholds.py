@@ -15,7 +15,7 @@ from jaxrl_tab._core.status import Judged, Status
 from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._advantages import Assessment, chosen
 from jaxrl_tab.games.repeated._deviations import Arena, Findings, public_rules, search
-from jaxrl_tab.games.repeated._match import Pair, at_game
+from jaxrl_tab.games.repeated._match import PAIRS_TO_CHECK, Pair, at_game
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
@@ -72,7 +72,7 @@ def least_discount(
     return run(
         Task(_threshold, rules=_rules),
         _REMEDIES,
-        **at_game(game, automata),
+        **at_game(game, automata, PAIRS_TO_CHECK),
         noise=Given(noise),
         lowest=Given(lowest),
         highest=Given(highest),
