@@ -1,4 +1,4 @@
-"""Every extreme Nash equilibrium of a bimatrix game, on the host and in exact arithmetic."""
+"""Every extreme Nash equilibrium of a bimatrix game, on the host and with exact comparisons."""
 
 from fractions import Fraction
 from typing import Any
@@ -8,15 +8,15 @@ import numpy as np
 
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.games._frontend import as_normal_form
-from jaxrl_tab.games._nash import vertices
+from jaxrl_tab.games._nash.labels import complementary
 from jaxrl_tab.games._nash.rationals import as_integers
+from jaxrl_tab.games._nash.vertices import vertex_bound, vertices
 from jaxrl_tab.games.incentives import require_two_players
 from jaxrl_tab.models.faults import first_cause
 from jaxrl_tab.models.normal_form import NormalFormGame
 
-_MOST_NUMBERS = 2**25
-"""In the worst list of vertices that a game of this shape can have. It admits 16 × 16."""
-_TOO_LARGE = "; use lemke_howson for one equilibrium, or pass iterated_dominance(game) as legal"
+_MOST_NUMBERS = 2**24
+"""In the worst list of vertices that a game of this shape can have. It admits 15 × 15."""
 
 
 def nash_equilibria(game: Any, *, exact: bool = False) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -26,12 +26,12 @@ def nash_equilibria(game: Any, *, exact: bool = False) -> list[tuple[np.ndarray,
     or a best response, and every equilibrium is a mix of some of them (Mangasarian, 1964). The
     list has no repeats, and starts with the most weight on the first actions.
 
-    The arithmetic is exact. Each payoff is read as the plainest number that rounds to it, so 0.1
-    is 1/10 and 1/3 is a third. A game beyond about 16 × 16 legal actions raises `ValueError`.
+    Every comparison is exact. Each payoff is read as the plainest number that rounds to it, so 0.1
+    is 1/10 and 1/3 is a third. A game beyond about 15 × 15 legal actions raises `ValueError`.
 
     Args:
         game: A `NormalFormGame` of two players, without batch axes and not traced.
-        exact: Whether the arrays hold `Fraction` objects instead of floats.
+        exact: Whether the arrays hold `Fraction` objects instead of floats, which is slower.
 
     Example:
         >>> chicken = tab.NormalFormGame(([[6, 2], [7, 0]], [[6, 7], [2, 0]]))
@@ -43,18 +43,17 @@ def nash_equilibria(game: Any, *, exact: bool = False) -> list[tuple[np.ndarray,
     """
     (a, b), masks = _legal_part(as_normal_form(game))
     m, n = a.shape
-    if max(vertices.vertex_bound(m, n), vertices.vertex_bound(n, m)) * (m + n) > _MOST_NUMBERS:
-        raise ValueError(f"a {m} × {n} game is too large to enumerate" + _TOO_LARGE)
-    try:
-        xs, x_labels = vertices.vertices(as_integers(b))
-        ys, y_labels = vertices.vertices(as_integers(a).T)
-    except vertices.TooManyVerticesError:
-        message = f"this {m} × {n} game has over {vertices.MOST_VERTICES} vertices" + _TOO_LARGE
-        raise ValueError(message) from None
-    rows, columns = vertices.pairs_sharing(~x_labels, ~np.roll(y_labels, m, 1), 0, 0)
+    if max(vertex_bound(m, n), vertex_bound(n, m)) * (m + n) > _MOST_NUMBERS:
+        raise ValueError(
+            f"a {m} × {n} game is too large to enumerate; use lemke_howson for one equilibrium, "
+            "or pass iterated_dominance(game) as legal"
+        )
+    xs, x_labels = vertices(as_integers(b), exact)
+    ys, y_labels = vertices(as_integers(a).T, exact)
+    rows, columns = complementary(x_labels, y_labels, m)
     dtype = np.dtype(object) if exact else np.result_type(a, b)
     x, y = _strategies(xs[rows], masks[0], dtype), _strategies(ys[columns], masks[1], dtype)
-    order = np.lexsort(-np.hstack([x, y]).astype(float).T[::-1])
+    order = np.lexsort(-np.hstack([x, y]).astype(np.float32).T[::-1])
     return list(zip(x[order], y[order], strict=True))
 
 
@@ -80,7 +79,7 @@ def _legal_part(game: NormalFormGame) -> tuple[list[np.ndarray], list[np.ndarray
 
 
 def _strategies(weights: np.ndarray, legal: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    full = np.zeros((len(weights), len(legal)), object)
+    full = np.zeros((len(weights), len(legal)), weights.dtype)
     full[:, legal] = weights
     divide = np.frompyfunc(Fraction, 2, 1) if dtype.hasobject else np.divide
     return divide(full, full.sum(1, keepdims=True)).astype(dtype)

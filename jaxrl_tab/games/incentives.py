@@ -1,6 +1,6 @@
 """What each player stands to gain by deviating, in units that suit every solver.
 
-Axes are counted from the front, so the arrays may have a last axis of games.
+Axes are counted from the front, so the arrays of two players may have a last axis of games.
 """
 
 import functools
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.reductions import sums
-from jaxrl_tab.games._minimax.lanes import largest, total
+from jaxrl_tab.games._minimax.lanes import largest, largest_over, total, total_over
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
 
 Arrays = tuple[Array, ...]
@@ -29,12 +29,25 @@ def _along(vector: Array, axis: int, rank: int) -> Array:
     return jnp.expand_dims(vector, [other for other in range(rank) if other != axis])
 
 
+def _maximum(table: Array, axis: int, rank: int) -> Array:
+    """Stored, so that its readers do not each compute it again, and without a derivative."""
+    table = lax.stop_gradient(table)
+    if rank == 2:
+        return lax.optimization_barrier(largest_over(axis, jnp.asarray, table))
+    return lax.optimization_barrier(largest(table) if rank == 1 else table.max(axis))
+
+
 def averaged(table: Array, strategies: Sequence[Array], *kept: int) -> Array:
     """The expectation of `[A0, A1, …]` over the actions of every player but the `kept`."""
     rank = len(strategies)
     for player in reversed(range(rank)):
         if player not in kept:
-            table = total(table * _along(strategies[player], player, rank), player, rank)
+            terms = table, _along(strategies[player], player, rank)
+            table = (
+                total_over(player, jnp.multiply, *terms)
+                if rank == 2
+                else jnp.multiply(*terms).sum(player)
+            )
             rank -= 1
     return table
 
@@ -56,11 +69,11 @@ class Incentives(NamedTuple):
         legal = functools.reduce(jnp.logical_and, (_along(x, i, rank) for i, x in enumerate(masks)))
         for player, table in enumerate(payoffs):
             halves = jnp.where(legal, table / 2, -jnp.inf)  # Whose differences cannot overflow.
-            best = lax.optimization_barrier(largest(lax.stop_gradient(halves), player, rank))
+            best = _maximum(halves, player, rank)
             losses = jnp.where(legal, halves - jnp.expand_dims(best, player), 0)
-            unit = -lax.stop_gradient(losses)
+            unit = -losses
             for remaining in range(rank, 0, -1):
-                unit = lax.optimization_barrier(largest(unit, 0, remaining))
+                unit = _maximum(unit, 0, remaining)
             unit = jnp.where(unit > 0, unit, 1)
             tables.append(losses / jnp.expand_dims(unit, range(rank)))
             units.append(jnp.minimum(2 * unit, jnp.finfo(unit.dtype).max))

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxrl_tab as tab
-from jaxrl_tab.games._nash import vertices
 from tests.games import normal_forms as forms
 
 
@@ -36,6 +35,12 @@ def test_it_agrees_with_brute_force_on_degenerate_and_generic_games():
         found = np.array(_listed(game), float)
         assert len(found) == len(expected)
         assert np.abs(found[:, None] - expected).max(2).min(0).max() < 1e-4
+
+
+def test_floats_find_what_fractions_find():
+    for game in forms.hard_games(1, 40, (7, 7)):
+        quick = [np.concatenate(pair) for pair in tab.games.nash_equilibria(tuple(game))]
+        np.testing.assert_allclose(quick, np.array(_listed(game), float), rtol=1e-6)
 
 
 def test_the_published_counts():
@@ -83,15 +88,12 @@ def test_illegal_actions_are_ignored_and_never_played():
         _listed(game)
 
 
-def test_what_it_cannot_do_points_elsewhere(monkeypatch):
+def test_what_it_cannot_do_points_elsewhere():
     with pytest.raises(ValueError, match=r"too large.*lemke_howson"):
-        _listed(np.zeros((2, 17, 17)))
+        _listed(np.zeros((2, 16, 16)))
     with pytest.raises(ValueError, match=r"batch.*lemke_howson"):
         _listed(np.zeros((2, 3, 2, 2)))
     with pytest.raises(ValueError, match="approximate_equilibrium"):
         _listed(np.zeros((3, 2, 2, 2)))
     with pytest.raises(TypeError, match=r"host.*lemke_howson"):
         jax.jit(tab.games.nash_equilibria)(tuple(forms.CHICKEN))
-    monkeypatch.setattr(vertices, "MOST_VERTICES", 100)
-    with pytest.raises(ValueError, match=r"over 100 vertices.*lemke_howson"):
-        _listed([np.eye(9)] * 2)

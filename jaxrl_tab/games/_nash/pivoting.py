@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import roundoff
-from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, total
+from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, total, total_over
 from jaxrl_tab.games.incentives import Arrays, Incentives
 
 
@@ -133,9 +133,9 @@ def _vertex(origin: _Polytope, end: _Polytope) -> tuple[Array, Array]:
     actions, slacks = end.basic - origin.nonbasic[0], end.nonbasic - origin.basic[0]
     count, values, stored = len(slacks), end.sides[0], lax.optimization_barrier
     weights = stored(by_label(actions, values, count))
-    unspent = stored(1 - total(origin.table * weights[None], 1, rank=2))
-    places = positions(unspent)[:, None] == slacks[None]
-    errors = stored(total(jnp.where(places, unspent[:, None], 0), rank=2))
-    values = stored(values + total(end.table * errors[None], 1, rank=2))
+    unspent = stored(1 - total_over(1, jnp.multiply, origin.table, weights[None]))
+    rows = positions(unspent)[:, None], unspent[:, None]
+    errors = stored(total_over(0, lambda i, x: jnp.where(i == slacks, x, 0), *rows))
+    values = stored(values + total_over(1, jnp.multiply, end.table, errors[None]))
     weights = stored(by_label(actions, jnp.maximum(values, 0), count))
     return weights / stored(total(weights)), by_label(actions, jnp.ones_like(actions), count) > 0

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
-from jaxrl_tab.games._minimax.lanes import largest, pick, positions, total
+from jaxrl_tab.games._minimax.lanes import largest_over, pick, positions, total
 from jaxrl_tab.games._nash.pivoting import first_largest, follow_path
 from jaxrl_tab.games._nash.support import Found
 from jaxrl_tab.games.incentives import Arrays, Incentives
@@ -81,7 +81,7 @@ def _pure_guess(request: Request, blank: Found) -> Found:
     game = Incentives.of(request.payoffs, request.masks)
     merits = lax.optimization_barrier(jnp.where(game.legal, jnp.minimum(*game.tables), -2))
 
-    row = first_largest(largest(merits, 1, rank=2))
+    row = first_largest(largest_over(1, jnp.asarray, merits))
     column = first_largest(pick(merits, row))
     supports = tuple(positions(x) == i for x, i in zip(game.masks, (row, column), strict=True))
     found = blank.improved(game, tuple(x.astype(merits.dtype) for x in supports), supports)
