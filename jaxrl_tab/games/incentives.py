@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.reductions import sums
 from jaxrl_tab.games._minimax.lanes import largest, largest_over, total, total_over
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
 
@@ -99,9 +98,7 @@ class Incentives(NamedTuple):
 def expected_payoffs(game: NormalFormGame, distribution: Array) -> Array:
     """`[n]` in one game, from the `[A0, A1, …]` probabilities of the joint actions."""
     legal = joint(game.masks())
-    return jnp.stack(
-        sums([(jnp.where(legal, x, 0) * distribution).ravel() for x in game.payoffs], 0)
-    )
+    return jnp.stack([(jnp.where(legal, x, 0) * distribution).sum() for x in game.payoffs])
 
 
 def require_two_players(game: NormalFormGame, function: str, advice: str = "") -> None:
