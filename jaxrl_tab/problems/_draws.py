@@ -13,12 +13,12 @@ from jaxrl_tab.models.sampling import as_keys
 from jaxrl_tab.problems._parameters import check_sizes
 
 
-def row_width(given: int | None, states: int, name: str = "branching") -> int:
+def row_width(given: int | None, states: int) -> int:
     """How many successors a row has."""
     width = min(3, states) if given is None else given
-    check_sizes(1, **{name: width})
+    check_sizes(1, branching=width)
     if width > states:
-        raise ValueError(f"{name} is {width}, but there are only {states} states")
+        raise ValueError(f"branching is {width}, but there are only {states} states")
     return width
 
 

@@ -66,7 +66,7 @@ def random_zero_sum_game(
     shape = table_shape(batch, states, _joint_count(actions))
     if len(actions) != 2:
         raise ValueError(f"a zero-sum game has 2 players, but actions has {len(actions)} counts")
-    width = row_width(branching, states, "branching")
+    width = row_width(branching, states)
     transitions, (rewards,) = _draw(
         as_keys(key), shape, tuple(actions), 1, width, requested_dtype(dtype)
     )
@@ -94,7 +94,7 @@ def random_stochastic_game(
         (2, (5, 8, 2, 3))
     """
     shape = table_shape(batch, states, _joint_count(actions))
-    width = row_width(branching, states, "branching")
+    width = row_width(branching, states)
     transitions, rewards = _draw(
         as_keys(key), shape, tuple(actions), len(actions), width, requested_dtype(dtype)
     )

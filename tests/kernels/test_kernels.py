@@ -12,7 +12,7 @@ import pytest
 
 import jaxrl_tab as tab
 from jaxrl_tab import _kernels
-from jaxrl_tab.games._minimax import plan
+from jaxrl_tab.games._minimax import careful
 from tests import support
 from tests.games.zero_sum import relative_exploitability
 from tests.kernels import emulation
@@ -127,7 +127,7 @@ def test_kernels_compile_for_an_h100():
     "shape", [(70, 3, 5), (5, 9, 12)] + [(999, 64, 50), (9, 128, 128)] * ON_GPU
 )
 def test_matrix_games(jit, monkeypatch, shape):
-    monkeypatch.setattr(plan, "_finish", lambda _, found: found)  # The kernel must do it alone.
+    monkeypatch.setattr(careful, "finish", lambda _, found: found)  # The kernel must do it alone.
     rng = np.random.default_rng(0)
     payoffs = rng.integers(-3, 4, shape).astype(np.float32)
     rows = rng.random(shape[:2]) < [2] + [0.8] * (shape[1] - 1)

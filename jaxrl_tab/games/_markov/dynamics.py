@@ -1,15 +1,17 @@
 """Backups and linear solves on one game's table, through its nonzeros if they are few."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core import compress, resolvent
+from jaxrl_tab._core import compress, krylov, resolvent
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import select
-from jaxrl_tab.mdp._search import expectation
+from jaxrl_tab.games._minimax.lanes import side_by_side
+from jaxrl_tab.mdp._search import dense, expectation
 from jaxrl_tab.mdp._search.certificate import advantages, reward_error
 from jaxrl_tab.mdp._search.problem import Problem
 from jaxrl_tab.models.mass import is_unit
@@ -19,6 +21,7 @@ _LEAST_STATES = 48
 _WIDTHS = (2, 8)
 _STRIDE = 3
 _FORCING = 0.1
+"""Sweeps are enough if they leave this fraction of the residual."""
 
 
 class Dynamics(NamedTuple):
@@ -40,48 +43,60 @@ class Dynamics(NamedTuple):
             compressed = compress.from_table(table.probabilities, live, _WIDTHS)
             compressed, sparse = compressed._replace(widths=()), ~anywhere(~compressed.fits)
         rows = Dynamics(table, compressed, sparse, live, live, sparse)
-        count, mass = rows.on_rows(expectation.census)
+        count, mass = rows._on_rows(expectation.census)
         return rows._replace(count=count, mass=mass, sound=(is_unit(mass) | ~live).all())
 
-    def on_rows(self, function: Callable[[Any], Any]) -> Any:
+    def _on_rows(self, function: Callable[[Any], Any]) -> Any:
         """`function` of the `Successors` or of the `Table`. Only this is compiled for both."""
-        if (compressed := self.compressed) is None:
+        if self.compressed is None:
             return function(self.table)
+        compressed = self.compressed._replace(widths=_WIDTHS)
 
         def listed(*parts: Array) -> Any:
             return function(Successors(*(jnp.moveaxis(x, 0, -1) for x in parts)))
 
         return lax.cond(
-            self.sparse,
-            lambda: compressed._replace(widths=_WIDTHS).with_width(listed),
-            lambda: function(self.table),
+            self.sparse, lambda: compressed.with_width(listed), lambda: function(self.table)
         )
 
     def advantages(self, problem: Problem, values: Array) -> tuple[Array, Array]:
         """Q - V for each joint action, and a bound on its rounding."""
-        backup = self.on_rows(lambda rows: expectation.back_up(rows, self.count, self.mass, values))
+        backup = self._on_rows(lambda x: expectation.back_up(x, self.count, self.mass, values))
         return advantages(problem, values, backup, reward_error(problem))
 
     def follow(
         self, problem: Problem, policy: Array, residual: Array, persistence: Array
     ) -> tuple[Array, Array]:
         """Roughly (I - persistence·γP)⁻¹·residual for a policy, and the residual after it."""
+        weights = persistence * problem.discount * policy
 
         def on(rows: Any) -> tuple[Array, Array]:
-            discount = persistence * problem.discount
-            chain = expectation.chain_of(rows, policy, discount, problem.terminal)
+            chain = self._chain(rows, weights, problem.terminal)
             sums = resolvent.partial_sums(chain.apply, residual, _STRIDE)
             step = resolvent.extrapolate(residual, sums, up_to_constant=True)
             carried = chain.apply(step)
             slow = jnp.ptp(residual + carried - step) > _FORCING * jnp.ptp(residual)
 
             def solved() -> tuple[Array, Array]:
-                exact = chain.invert(
-                    residual, jnp.where(slow, _FORCING / 4, jnp.ones_like(discount))
-                )
+                accuracy = jnp.where(slow, _FORCING / 4, jnp.ones_like(persistence))
+                exact = chain.invert(residual, accuracy)
                 return select(slow, (exact, chain.apply(exact)), (step, carried))
 
             step, carried = lax.cond(anywhere(slow), solved, lambda: (step, carried))
             return step, residual + carried / persistence - step
 
-        return self.on_rows(on)
+        return self._on_rows(on)
+
+    def _chain(self, rows: Any, weights: Array, terminal: Array) -> expectation.Chain:
+        if isinstance(rows, Table):
+            matrix = dense.chain(rows.probabilities, weights, terminal, self.mass)
+            apply = functools.partial(resolvent.multiply, matrix, transposed=False)
+            return expectation.Chain(
+                apply, lambda x, _: resolvent.by_factoring(matrix, 1, x, False)
+            )
+        used = ((weights > 0) & ~terminal[:, None])[..., None]
+        chances = jnp.where(used, (weights / self.mass)[..., None] * rows.probabilities, 0)
+        # With the states last, the sum over a state's many joint actions vectorises.
+        parts = (side_by_side(x.reshape(len(terminal), -1)) for x in (rows.states, chances))
+        apply = functools.partial(resolvent.multiply_sparse, *parts, transposed=False)
+        return expectation.Chain(apply, functools.partial(krylov.solve, apply))

@@ -21,7 +21,7 @@ from jaxrl_tab.games._minimax.certificate import Vertex
 from jaxrl_tab.mdp._search.certificate import (
     conclude,
 )
-from jaxrl_tab.mdp._search.problem import Problem, centred
+from jaxrl_tab.mdp._search.problem import Problem, centred, default_tolerance
 from jaxrl_tab.models.normal_form import joint
 
 _FIRST_REACH = 8
@@ -89,7 +89,12 @@ def search(newton: bool, inputs: tuple[Problem, tuple[Array, ...]]) -> Estimate:
             steps,
             jnp.where(dynamics.sound, judged.status, Status.INVALID.value),
         )
-        return estimate, _Sight(played, stages.value - judged.resting, judged.goal)
+        goal = (
+            default_tolerance(problem, jnp.abs(reached).max())
+            if problem.tol is None
+            else problem.tol
+        )
+        return estimate, _Sight(played, stages.value - judged.resting, goal)
 
     def proceed(estimate: Estimate, *_: object) -> Array:
         return (estimate.status == Status.MAX_STEPS.value) & (estimate.steps < problem.max_steps)

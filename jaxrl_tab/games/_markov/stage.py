@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab.games._minimax.certificate import Game, Vertex
+from jaxrl_tab.games._minimax.lanes import largest, side_by_side, total_over
 from jaxrl_tab.games._minimax.plan import find
 from jaxrl_tab.mdp._search.certificate import unit_error
 
@@ -21,17 +22,19 @@ class Stages(NamedTuple):
 
 def solve_stages(table: Array, error: Array, masks: tuple[Array, ...], slack: Array) -> Stages:
     """For `[S, A·B]` payoffs known to within `error`, to an exploitability of `slack`."""
-    rows, columns = masks
-    legal = rows[:, :, None] & columns[:, None]
-    table, error = (jnp.where(legal, x.reshape(legal.shape), 0) for x in (table, error))
-    found = jax.vmap(lambda *x: find(Game(*x, slack)))(table, rows, columns)
-    x, y = found.vertex[:2]
+    shape = (len(table), *(mask.shape[1] for mask in masks))
+    table, error = table.reshape(shape), error.reshape(shape)
+    found = jax.vmap(find)(Game(table, *masks, jnp.full(shape[0], slack)))
+    unit, terms = unit_error(table), max(shape[1:])
+    table, error, x, y, rows, columns = map(side_by_side, (table, error, *found.vertex[:2], *masks))
 
-    def best_reply(table: Array, error: Array, mix: Array, allowed: Array) -> Array:
-        unit, terms = unit_error(table), mix.shape[1]
-        earned = (mix[:, None] * (table + (error + (terms + 2) * unit * jnp.abs(table)))).sum(2)
-        best = jnp.where(allowed, earned, -jnp.inf).max(1)
-        return best + (terms + 3) * unit * jnp.abs(best)  # The mix sums to 1 only so nearly.
+    def best_reply(sign: int, axis: int, mix: Array, allowed: Array) -> Array:
+        def term(payoff: Array, error: Array, chance: Array) -> Array:
+            most = sign * payoff + (error + (terms + 2) * unit * jnp.abs(payoff))
+            return jnp.where(chance > 0, chance * most, 0)
 
-    upper, lower = best_reply(table, error, y, rows), -best_reply(-table.mT, error.mT, x, columns)
+        best = largest(jnp.where(allowed, total_over(axis, term, table, error, mix), -jnp.inf))
+        return sign * (best + (terms + 3) * unit * jnp.abs(best))  # The mix only nearly sums to 1.
+
+    upper, lower = best_reply(1, 1, y[None], rows), best_reply(-1, 0, x[:, None], columns)
     return Stages(found.vertex, jnp.clip(found.value, lower, upper), upper, lower)

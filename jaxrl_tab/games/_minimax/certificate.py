@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxrl_tab._core.precision import reciprocal_power, roundoff
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.games._minimax.lanes import largest, total
+from jaxrl_tab.games._minimax.lanes import largest, largest_over, stored, total, total_over
 
 
 class Game(NamedTuple):
@@ -74,16 +74,15 @@ def where_legal(mask: Array | None, entries: Array, otherwise: Array | float) ->
 def normalise(game: Game) -> Normalised:
     payoffs, rows, columns, _ = game
     rows = None if rows is None else rows[:, None]
-    ceilings, depths = (
-        largest(where_legal(rows, x, -jnp.inf), rank=2) for x in (payoffs, -payoffs)
-    )
+    ceilings = largest_over(0, lambda x, legal: where_legal(legal, x, -jnp.inf), payoffs, rows)
+    depths = largest_over(0, lambda x, legal: where_legal(legal, -x, -jnp.inf), payoffs, rows)
     high, depth, least = (
         largest(where_legal(columns, x, -jnp.inf)) for x in (ceilings, depths, -ceilings)
     )
     valid = jnp.isfinite(high) & jnp.isfinite(depth)
     first = reciprocal_power(jnp.maximum(jnp.abs(high), jnp.abs(depth)))
     offset, span = -least * first, high * first + depth * first
-    second = reciprocal_power(span)
+    first, offset, second, valid = stored((first, offset, reciprocal_power(span), valid))
 
     def scaled(entries: Array) -> Array:
         return jnp.where(valid, (entries * first - offset) * second, 0)
@@ -91,19 +90,20 @@ def normalise(game: Game) -> Normalised:
     table = where_legal(rows, scaled(payoffs), 0)
     table = where_legal(None if columns is None else columns[None], table, 0)
     ceilings = where_legal(columns, scaled(ceilings), 4)
-    return Normalised(table, ceilings, first, offset, second, span * second, valid)
+    return Normalised(stored(table), ceilings, first, offset, second, span * second, valid)
 
 
 def judge(game: Game, normalised: Normalised, vertex: Vertex) -> Found:
     table, _, first, offset, second, span, valid = normalised
-    x, y = (weights / total(weights) for weights in vertex[:2])
-    earned, conceded = total(table * y[None], 1, rank=2), total(table * x[:, None], rank=2)
+    x, y = stored([weights / stored(total(weights))[None] for weights in vertex[:2]])
+    earned = total_over(1, jnp.multiply, table, y[None])
+    conceded = total_over(0, jnp.multiply, table, x[:, None])
     upper = largest(where_legal(game.rows, earned, -jnp.inf))
     gap = upper + largest(where_legal(game.columns, -conceded, -jnp.inf))
     value = total(x * earned) / second + offset  # Its error is second order in the strategies'.
 
     # A huge penalty widens the range, but must not excuse an error among the payoffs in play.
-    in_play = total(x * total(jnp.abs(table) * y[None], 1, rank=2))
+    in_play = total(x * total_over(1, lambda a, b: jnp.abs(a) * b, table, y[None]))
     wanted = 10 * tolerance(table) * in_play + 4 * roundoff(table.dtype) * jnp.abs(value) * second
     settled = gap <= jnp.minimum(wanted, tolerance(table) / 2 * span)
     exploitability = jnp.maximum(gap / second, 0) / first
@@ -119,13 +119,3 @@ def judge(game: Game, normalised: Normalised, vertex: Vertex) -> Found:
         settled | ~valid,
         jnp.clip(jnp.maximum(in_play, gap), roundoff(table.dtype) ** 4, 1),
     )
-
-
-def is_swamped(game: Game, table: Array, found: Found) -> Array:
-    """Whether a few huge payoffs hide an exploitability that is large beside most of the others."""
-    x, y = found.vertex[:2]
-    doubt = 8 * roundoff(table.dtype) * jnp.abs(table)  # From rounding the probabilities.
-    upper = where_legal(game.rows, ((table - doubt) * y[None]).sum(1), -jnp.inf).max()
-    lower = where_legal(game.columns, ((table + doubt) * x[:, None]).sum(0), jnp.inf).min()
-    votes = jnp.where(table == 0, 0, jnp.sign(upper - lower - 1e-2 * jnp.abs(table)))
-    return votes.sum() > 0

@@ -5,11 +5,13 @@ Their own axes are then spelled out, and indexing becomes selection.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxrl_tab._core.reductions import fused_max
 from jaxrl_tab._core.resolvent import look_up
@@ -17,27 +19,46 @@ from jaxrl_tab._core.resolvent import look_up
 SPELLED = 32
 """The longest axis that is spelled out."""
 
+stored = lax.optimization_barrier
+"""Without this, XLA computes a small result again inside each loop that reads it."""
 
-def _is_spelled(array: Array, axis: int, rank: int) -> bool:
-    return array.ndim > rank and array.shape[axis] <= SPELLED
+
+def side_by_side(array: Array) -> Array:
+    """Move the first axis last in memory, where XLA would leave each reader to stride over it."""
+    moved = jnp.moveaxis(array, 0, -1)
+    return stored(with_layout_constraint(moved, Layout(tuple(range(moved.ndim)))))
 
 
 def positions(like: Array) -> Array:
     return lax.broadcasted_iota(jnp.int32, like.shape, 0)
 
 
-def largest(array: Array, axis: int = 0, rank: int = 1) -> Array:
-    """The maximum along an axis, of an array that has `rank` axes in one game."""
-    if _is_spelled(array, axis, rank):
-        return functools.reduce(jnp.maximum, jnp.unstack(array, axis=axis))
-    return fused_max(array, axis)
+def largest(vector: Array, term: Callable[[Array], Array] = jnp.positive) -> Array:
+    return _fold(jnp.maximum, fused_max, 0, 1, term, vector)
 
 
-def total(array: Array, axis: int = 0, rank: int = 1) -> Array:
+def total(vector: Array) -> Array:
+    return _fold(jnp.add, jnp.sum, 0, 1, jnp.positive, vector)
+
+
+def largest_over(axis: int, term: Callable[..., Array], *tables: Any) -> Array:
+    """The maximum of `term(*tables)` along one of their two axes. The other may have length 1."""
+    return _fold(jnp.maximum, fused_max, axis, 2, term, *tables)
+
+
+def total_over(axis: int, term: Callable[..., Array], *tables: Any) -> Array:
     """The same for the sum."""
-    if _is_spelled(array, axis, rank):
-        return functools.reduce(jnp.add, jnp.unstack(array, axis=axis))
-    return array.sum(axis)
+    return _fold(jnp.add, jnp.sum, axis, 2, term, *tables)
+
+
+def _fold(combine: Any, reduce: Any, axis: int, rank: int, term: Any, *arrays: Any) -> Array:
+    """Slicing before the term is taken keeps the terms from being stored."""
+    length = arrays[0].shape[axis]
+    if arrays[0].ndim == rank or length > SPELLED:
+        return reduce(term(*arrays), axis)
+    leaves, structure = jax.tree.flatten(arrays)
+    slices = zip(*(jnp.unstack(x, axis=axis) for x in leaves), strict=True)
+    return functools.reduce(combine, (term(*structure.unflatten(parts)) for parts in slices))
 
 
 def pick(numbers: Any, index: Array, axis: int = 0) -> Any:
@@ -61,5 +82,7 @@ def by_label(labels: Array, entries: Array, count: int) -> Array:
     if labels.ndim == 1:
         target = jnp.zeros(count, entries.dtype).at[labels]
         return target.set(entries, mode="drop", wrap_negative_indices=False)
-    wanted = lax.broadcasted_iota(jnp.int32, (1, count, *labels.shape[1:]), 1)
-    return total(jnp.where(labels[:, None] == wanted, entries[:, None], 0), rank=2)
+    wanted = lax.broadcasted_iota(jnp.int32, (count, *labels.shape[1:]), 0)
+    return total_over(
+        0, lambda i, x: jnp.where(i == wanted, x, 0), labels[:, None], entries[:, None]
+    )

@@ -7,7 +7,6 @@ with the least (value + δ) / pivot leaves, which avoids small pivots and breaks
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,7 +14,7 @@ from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.reductions import rough_argmax
 from jaxrl_tab._core.wide import Wide, reciprocal, rounded, where
 from jaxrl_tab.games._minimax.certificate import Game, Normalised, Vertex, where_legal
-from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, total
+from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, stored, total_over
 
 
 class Tableau(NamedTuple):
@@ -34,6 +33,7 @@ class Tableau(NamedTuple):
         least = jnp.finfo(rounded(self.costs).dtype).tiny  # It marks the members of the basis.
         x = by_label(self.nonbasic - columns, jnp.maximum(rounded(self.costs), least), rows)
         y = by_label(self.basic, jnp.maximum(rounded(self.values), least), columns)
+        x, y = stored((x, y))
         return Vertex(jnp.where(x > least, x, 0), jnp.where(y > least, y, 0), x > 0, y > 0, steps)
 
 
@@ -66,23 +66,20 @@ def walk(start: Tableau, noise: Any, limit: int, patience: int | None = None) ->
     cannot cycle (Bland, 1977).
     """
 
-    # An exchange is made a round after it is chosen, so that the table can change in place.
     def one_round(carry: Any) -> Any:
-        tableau, exchange, steps, rounds, _ = carry
-        tableau, steps = _apply(tableau, exchange), steps + (exchange.row >= 0)
+        tableau, steps, rounds, _ = carry
         exchange = _choose(tableau, noise, None if patience is None else rounds > patience)
-        return tableau, exchange, steps, rounds + 1, anywhere(exchange.row >= 0) & (rounds < limit)
+        tableau, moved = stored(_apply(tableau, stored(exchange))), exchange.row >= 0
+        running = anywhere(moved & (largest(rounded(tableau.costs), jnp.negative) > noise))
+        return tableau, steps + moved, rounds + 1, running & (rounds < limit)
 
-    shapes = jax.eval_shape(_choose, start, noise, None)
-    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    nothing = nothing._replace(row=nothing.row - 1, column=nothing.column - 1)
-    carry = (start, nothing, nothing.entering, jnp.int32(0), jnp.bool_(True))
-    end, _, steps, *_ = lax.while_loop(lambda carry: carry[-1], one_round, carry)
+    carry = (start, jnp.zeros_like(start.basic[0]), jnp.int32(0), jnp.bool_(True))
+    end, steps, *_ = lax.while_loop(lambda carry: carry[-1], one_round, carry)
     return end.vertex(steps)
 
 
 def _argmax(scores: Array) -> Array:
-    return rough_argmax(scores, 0, largest)
+    return stored(rough_argmax(scores, 0, lambda keys, _: largest(keys)))
 
 
 def best_column(normalised: Normalised) -> Array:
@@ -91,12 +88,12 @@ def best_column(normalised: Normalised) -> Array:
 
 def opening(game: Game, normalised: Normalised, column: Array, wide: bool = False) -> Tableau:
     """The tableau once v and this column's probability have been eliminated."""
-    downs = pick(normalised.table, column, 1)
+    downs = stored(pick(normalised.table, column, 1))
     row = _argmax(where_legal(game.rows, downs, -4))
-    acrosses = pick(normalised.table, row)
+    acrosses = stored(pick(normalised.table, row))
     rows, columns = positions(downs), positions(acrosses)
     in_row, in_column = rows == row, columns == column
-    parts: tuple[Any, ...] = (normalised.table, downs, acrosses, pick(acrosses, column))
+    parts: tuple[Any, ...] = (normalised.table, downs, acrosses, stored(pick(acrosses, column)))
     table, down, across, corner = map(Wide.of, parts) if wide else parts
 
     table = where(in_column[None], -1, (table - down[:, None]) - (across - corner)[None])
@@ -122,18 +119,18 @@ def _positive_part(number: Any) -> Any:
 def _choose(tableau: Tableau, noise: Any, lowest_labels: Array | None) -> _Exchange:
     table, values, costs = map(rounded, tableau[:3])
     # Scaled by δ, so that the square of a tiny cost does not vanish.
-    scores = jnp.square(costs * noise**-0.5) / (1 + total(table * table, rank=2))
+    scores = jnp.square(costs * noise**-0.5) / (1 + total_over(0, jnp.square, table))
     if lowest_labels is not None:
         scores = jnp.where(lowest_labels, 1 / (1 + tableau.nonbasic.astype(costs.dtype)), scores)
     column = _argmax(jnp.where(costs < -noise, scores, -1))
-    cost, multiples = pick(tableau.costs, column), pick(tableau.table, column, 1)
+    cost, multiples = stored((pick(tableau.costs, column), pick(tableau.table, column, 1)))
     row = _argmax(rounded(multiples) / (values + noise))
     if lowest_labels is not None:
         row = _exact_row(tableau, multiples, row, noise, lowest_labels)
     pivot = pick(multiples, row)
     factor = reciprocal(where((rounded(cost) < -noise) & (rounded(pivot) > 0), pivot, -1))
+    factor = stored(where(rounded(factor) > 0, factor, 0))
     moving = rounded(factor) > 0
-    factor = where(moving, factor, 0)
     return _Exchange(
         jnp.where(moving, row, -1),
         jnp.where(moving, column, -1),
