@@ -141,3 +141,9 @@ def test_verdicts_and_their_evidence_agree_with_exact_arithmetic():
 def test_a_discount_within_rounding_of_one_warns():
     with pytest.warns(tab.ConvergenceWarning, match="STALLED"):
         repeated.check_nash(dilemma(), (repeated.grim(), repeated.grim()), 1 - 1e-7)
+
+
+def test_a_gain_that_only_fades_is_not_passed_off_as_a_threshold():
+    each = repeated.stack([repeated.pavlov()] * 3)
+    with pytest.warns(tab.ConvergenceWarning, match="fades into rounding"):
+        repeated.least_discount(dilemma(10005, 10003, 10001, 10000), (each, each))

@@ -21,11 +21,16 @@ from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
 
 _MOST_STEPS = 2000
-_REMEDIES = {Status.MAX_STEPS: "was too near a tie for too long; go on from `lowest`, in float64"}
+_REMEDIES = {
+    Status.MAX_STEPS: "was too near a tie for too long; go on from `lowest`, in float64",
+    Status.STALLED: "has a gain that fades into rounding, and may never end; use float64",
+}
 _REACH = 0.5
 """The longest step, as a share of 1 - γ. Each term of the series then adds one bit."""
 _SHORT_OF_THE_ROOT = 15 / 16
 """So that rounding in the series cannot carry a step over a lone discount."""
+_LONGEST_LAST_STEP = 1 / 8
+"""Steps shrink towards a root. A tie at the end of a longer one may be a gain that only fades."""
 
 
 @pytree
@@ -96,19 +101,22 @@ def _threshold(
     arena = Arena.of(*lax.stop_gradient((game, automata, noise)), perfect)
     lowest, highest = lax.stop_gradient((lowest, highest))
 
-    def advance(last: Threshold) -> Threshold:
+    def advance(carry: tuple[Threshold, Array]) -> tuple[Threshold, Array]:
+        last, previous = carry
         discount = last.discount
         # With half the usual allowance, the answer passes a check that rounds in another order.
         found = search(arena, discount, caution=0.5)
         further = discount + (1 - discount) * _safe_step(arena, found, discount)
         further = jnp.clip(further, jnp.nextafter(discount, highest), highest)
         further = jnp.where(discount < highest, further, jnp.inf)
-        return Threshold(
+        faded = found.holds & (discount - previous > _LONGEST_LAST_STEP * (1 - previous))
+        result = Threshold(
             discount=jnp.where(found.holds, discount, further),
             exists=found.holds,
             steps=last.steps + 1,
-            status=found.status,
+            status=jnp.where(faded, Status.STALLED.value, found.status),
         )
+        return result, discount
 
     def unfinished(last: Threshold) -> Array:
         return ~last.exists & (last.discount <= highest) & last.converged
@@ -120,7 +128,9 @@ def _threshold(
         steps=zero.astype(jnp.int32),
         status=zero.astype(jnp.int8),
     )
-    last = lax.while_loop(lambda x: unfinished(x) & (x.steps < _MOST_STEPS), advance, start)
+    last, _ = lax.while_loop(
+        lambda x: unfinished(x[0]) & (x[0].steps < _MOST_STEPS), advance, (start, start.discount)
+    )
     status = jnp.where(unfinished(last), Status.MAX_STEPS.value, last.status)
     return dataclasses.replace(last, status=status)
 
