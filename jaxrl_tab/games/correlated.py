@@ -65,8 +65,8 @@ def correlated_equilibrium(
     hearing the advice (Moulin and Vial, 1978).
 
     `CONVERGED` means that each regret is at most 1e-5 of that player's range of payoffs, and that
-    no exact equilibrium is better by 1e-4 of the objective's range (1e-10 and 1e-9 in float64).
-    Derivatives of any order hold the tight constraints fixed; `regret` has none.
+    no exact equilibrium is better by 1e-4 of the range of the terms in the objective (1e-10 and
+    1e-9 in float64). Derivatives of any order hold the tight constraints fixed; `regret` has none.
 
     Args:
         game: A `NormalFormGame`.
@@ -135,6 +135,8 @@ def _goals(objective: str, game: NormalFormGame, weights: Weights) -> Array:
         goals = lax.stop_gradient(goals - lowest(goals))  # It picks a vertex, and moves none.
     goals = jnp.where(legal, goals, 0)
     reach = lax.stop_gradient(goals.max(1).min())
+    # A player who is never the poorest may have payoffs of quite another size.
+    goals = jnp.where(lowest(goals) >= reach, reach, goals)
     return 1 + goals / jnp.where(reach > 0, reach, jnp.inf)
 
 

@@ -82,4 +82,4 @@ def _strategies(weights: np.ndarray, legal: np.ndarray, dtype: np.dtype) -> np.n
     full = np.zeros((len(weights), len(legal)), weights.dtype)
     full[:, legal] = weights
     divide = np.frompyfunc(Fraction, 2, 1) if dtype.hasobject else np.divide
-    return divide(full, full.sum(1, keepdims=True)).astype(dtype)
+    return np.asarray(divide(full, full.sum(1, keepdims=True)), dtype)

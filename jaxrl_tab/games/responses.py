@@ -18,6 +18,7 @@ from jaxrl_tab.games.incentives import (
 from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.names import action_axes
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.structured import Declared
 
 
 @pytree
@@ -56,7 +57,7 @@ def best_responses(game: Any, strategies: Any) -> Responses:
         [4.  3.5] [ True False] [0.  0.5]
     """
     game = as_normal_form(game)
-    axes = [(axis,) for axis in action_axes(game.num_players)]
+    axes: Declared = [(axis,) for axis in action_axes(game.num_players)]
     return run(Task(_respond, rules=_rules), game=game, strategies=Given(strategies, axes))
 
 

@@ -77,7 +77,7 @@ def _stored(array: Array) -> Array:
 
 
 def _pure_guess(request: Request, blank: Found) -> Found:
-    """A joint action of nearly the least regret, which is a pure equilibrium if there is one."""
+    """The joint action of the least regret, which is a pure equilibrium if there is one."""
     game = Incentives.of(request.payoffs, request.masks)
     merits = lax.optimization_barrier(jnp.where(game.legal, jnp.minimum(*game.tables), -2))
 
@@ -85,7 +85,9 @@ def _pure_guess(request: Request, blank: Found) -> Found:
     column = first_largest(pick(merits, row))
     supports = tuple(positions(x) == i for x, i in zip(game.masks, (row, column), strict=True))
     found = blank.improved(game, tuple(x.astype(merits.dtype) for x in supports), supports)
-    return found if request.label is None else found._replace(error=blank.error)
+    # A guess that is only within the tolerance is kept until pivots have found an exact answer.
+    final = (found.error == 0) & (request.label is None)
+    return found._replace(error=jnp.where(final, 0, found.error + 2))
 
 
 def _attempt(request: Request, found: Found) -> Found:
