@@ -1,6 +1,7 @@
 """Rules on the values in one problem, and the messages that say where one is broken."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,7 +41,7 @@ class Fault:
 
 
 def none_broken(faults: Sequence[Fault]) -> Array:
-    return ~jnp.array([fault.broken.any() for fault in faults], bool).any()
+    return ~functools.reduce(jnp.logical_or, (x.broken.any() for x in faults), jnp.bool_(False))
 
 
 def setting_faults(arrays: Mapping[str, Any]) -> list[Fault]:

@@ -1,6 +1,7 @@
 """The base of the pytrees that game solvers take, whose shapes depend on the number of players."""
 
 import abc
+import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -71,7 +72,7 @@ class Structured(abc.ABC):
 
     def entries(self) -> Iterator[Entry]:
         axes = self.axes()
-        for field in inspect.signature(type(self)).parameters:
+        for field in _arguments(type(self)):
             if field in axes:
                 yield from entries(field, vars(self)[field], axes[field])
 
@@ -94,6 +95,12 @@ class Structured(abc.ABC):
                 zip(a[::-1], getattr(x, "shape", ())[::-1], strict=False) for _, x, a in arrays
             )
             _check_names(names, {axis: size for pair in pairs for axis, size in pair})
+
+
+@functools.cache
+def _arguments(cls: type) -> tuple[str, ...]:
+    """The constructor's, whose order the leaves follow."""
+    return tuple(inspect.signature(cls).parameters)
 
 
 def _check_names(names: Any, sizes: Mapping[str, int]) -> None:
