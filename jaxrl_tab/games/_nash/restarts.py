@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
-from jaxrl_tab.games._minimax.lanes import largest_over, pick, positions, total
+from jaxrl_tab.games._minimax.lanes import largest, largest_over, pick, positions, total, total_over
 from jaxrl_tab.games._nash.pivoting import first_largest, follow_path
 from jaxrl_tab.games._nash.support import Found
 from jaxrl_tab.games.incentives import Arrays, Incentives
@@ -90,16 +90,35 @@ def _pure_guess(request: Request, blank: Found) -> Found:
     return found._replace(error=jnp.where(final, 0, found.error + 2))
 
 
+def _promise(game: Incentives) -> Array:
+    """`[M + N]` how each action fares against the best reply to it. The best have short paths."""
+
+    def against_reply(own: Array, rival: Array, legal: Array) -> Array:
+        return jnp.where(legal & (rival == 0), own, -2)
+
+    a, b = game.tables
+    rows = largest_over(1, against_reply, a, b, game.legal)
+    return jnp.concatenate([rows, largest_over(0, against_reply, b, a, game.legal)])
+
+
+def _ranked(scores: Array, rank: Array) -> Array:
+    """The index of the score that has this rank, counting from the largest and then the first."""
+    scores, labels = lax.optimization_barrier(scores), positions(scores)
+
+    def ahead(score: Array, label: Array) -> Array:
+        return ((score > scores) | ((score == scores) & (label < labels))).astype(jnp.int32)
+
+    ranks = lax.optimization_barrier(total_over(0, ahead, scores[:, None], labels[:, None]))
+    return largest(jnp.where(ranks == rank, labels, 0))
+
+
 def _attempt(request: Request, found: Found) -> Found:
     game, legal = Incentives.of(request.payoffs, request.masks), jnp.concatenate(request.masks)
-    labels, counted = positions(legal), legal.astype(jnp.int32)
-    rank, most = found.attempts, (found.attempts + 1) * (len(legal) + 2)
+    scores, most = _promise(game), (2 * found.attempts + 1) * (len(legal) // 3 + 6)
     if request.label is not None:
-        rank += total(jnp.where(labels < request.label, counted, 0))
+        scores = jnp.where(legal & (positions(legal) == request.label), 1, scores)
         most = jnp.where(found.attempts == 0, request.max_steps - request.max_steps // 2, most)
-    dropped = total((lax.cumsum(counted) <= rank % total(counted)).astype(jnp.int32)).astype(
-        jnp.int32
-    )
+    dropped = _ranked(scores, found.attempts % total(legal.astype(jnp.int32)))
     unsolved = found.error > 1
     most = jnp.where(unsolved, jnp.minimum(most, request.max_steps - found.steps), 0)
     strategies, supports, steps = follow_path(game, *lax.optimization_barrier((dropped, most)))
