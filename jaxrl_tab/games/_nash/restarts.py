@@ -21,7 +21,7 @@ from jaxrl_tab.games._nash.support import Found
 from jaxrl_tab.games.incentives import Arrays, Incentives
 
 _LANE_MULTIPLE = 32
-_MOST_IN_LANES = 16
+_MOST_IN_LANES = 28
 """The most actions at which games are faster side by side than one after another."""
 _CPU_TABLE_BYTES = 2**17
 _MOST_LANES = 480
