@@ -91,7 +91,8 @@ def test_the_rule_against_cycling_reaches_the_optimum():
         game = certificate.Game(payoffs, None, None, None)
         scaled = certificate.normalise(game)
         start = pivoting.opening(game, scaled, jnp.int32(0), wide=True)
-        return certificate.judge(game, scaled, pivoting.walk(start, 1e-6, 1000, patience=-1))
+        end, steps = pivoting.walk(start, 1e-6, 1000, patience=-1)
+        return certificate.judge(game, scaled, end.vertex(steps))
 
     found = jax.jit(jax.vmap(by_lowest_labels))(payoffs)
     assert found.exploitability.max() < 1e-6

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core import compress, krylov, resolvent
-from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.chunks import anywhere, chunk_max
 from jaxrl_tab._core.driver import select
 from jaxrl_tab.games._minimax.lanes import side_by_side
 from jaxrl_tab.mdp._search import dense, expectation
@@ -19,7 +19,7 @@ from jaxrl_tab.models.rows import Successors, Table
 
 _LEAST_STATES = 48
 _WIDTHS = (2, 8)
-_STRIDE = 3
+_LONGEST_STRIDE = 3
 _FORCING = 0.1
 """Sweeps are enough if they leave this fraction of the residual."""
 
@@ -69,10 +69,11 @@ class Dynamics(NamedTuple):
     ) -> tuple[Array, Array]:
         """Roughly (I - persistence·γP)⁻¹·residual for a policy, and the residual after it."""
         weights = persistence * problem.discount * policy
+        stride = chunk_max(jnp.ceil(_LONGEST_STRIDE * persistence**3))
 
         def on(rows: Any) -> tuple[Array, Array]:
             chain = self._chain(rows, weights, problem.terminal)
-            sums = resolvent.partial_sums(chain.apply, residual, _STRIDE)
+            sums = resolvent.partial_sums(chain.apply, residual, stride)
             step = resolvent.extrapolate(residual, sums, up_to_constant=True)
             carried = chain.apply(step)
             slow = jnp.ptp(residual + carried - step) > _FORCING * jnp.ptp(residual)

@@ -27,8 +27,8 @@ def finish(game: Game, earlier: Found) -> Found:
         # Rounding depends on the path, so each attempt starts from the next best column.
         column = jnp.argsort(normalised.ceilings)[attempts % (normalised.ceilings < 4).sum()]
         start = pivoting.opening(game, normalised, column.astype(jnp.int32), wide=True)
-        vertex = pivoting.walk(start, noise, 100 * patience, patience)
-        found = judge(game, normalised, vertex._replace(steps=best.vertex.steps + vertex.steps))
+        end, steps = pivoting.walk(start, noise, 100 * patience, patience)
+        found = judge(game, normalised, end.vertex(best.vertex.steps + steps))
         better = running & (found.exploitability < jnp.nan_to_num(best.exploitability, nan=jnp.inf))
         best = select(better, found, best)
         swamped &= _is_swamped(game, normalised.table, found)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.reductions import rough_argmax
 from jaxrl_tab._core.wide import Wide, reciprocal, rounded, where
 from jaxrl_tab.games._minimax.certificate import Game, Normalised, Vertex, where_legal
@@ -59,8 +60,10 @@ def usual_steps(rows: int, columns: int) -> int:
     return 20 + 5 * (rows + columns)
 
 
-def walk(start: Tableau, noise: Any, limit: int, patience: int | None = None) -> Vertex:
-    """Pivot with δ = `noise` until no cost is negative, or `limit` times.
+def walk(
+    start: Tableau, noise: Any, limit: int, patience: int | None = None
+) -> tuple[Tableau, Array]:
+    """Pivot with δ = `noise` until no cost is negative, or `limit` times, and count the pivots.
 
     `patience` is for a `Wide` tableau. After so many pivots the lowest labels are taken, which
     cannot cycle (Bland, 1977).
@@ -75,7 +78,25 @@ def walk(start: Tableau, noise: Any, limit: int, patience: int | None = None) ->
 
     carry = (start, jnp.zeros_like(start.basic[0]), jnp.int32(0), jnp.bool_(True))
     end, steps, *_ = lax.while_loop(lambda carry: carry[-1], one_round, carry)
-    return end.vertex(steps)
+    return end, steps
+
+
+def refined(end: Tableau, payoffs: Array, vertex: Vertex) -> Vertex:
+    """Take the rounding of many pivots out of one game's strategies, by iterative refinement."""
+    columns = len(end.nonbasic)
+    x, y = (weights / weights.sum() for weights in vertex[:2])
+    earned, conceded = contract("mn,n->m", payoffs, y), contract("mn,m->n", payoffs, x)
+    value = (x * earned).sum()
+
+    def at(array: Array, labels: Array) -> Array:
+        return array.at[labels].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+    # At the exact vertex, the tight rows have no slack and the basic columns no cost.
+    slacks, costs = at(value - earned, end.nonbasic - columns), at(conceded - value, end.basic)
+    return end._replace(
+        values=at(y, end.basic) + contract("mn,n->m", end.table, slacks),
+        costs=at(x, end.nonbasic - columns) - contract("mn,m->n", end.table, costs),
+    ).vertex(vertex.steps)
 
 
 def _argmax(scores: Array) -> Array:

@@ -52,7 +52,7 @@ def _solve_batch(games: Game, shape: tuple[int, ...], platform: str) -> Found:
     quick = functools.partial(_quick, in_lanes, by_kernel)
     multiple = _LANE_MULTIPLE if in_lanes else 1
     found = chunker.update(quick, games, _blank((count,), games), None, 2 * size, multiple)
-    chunker = Chunker(shape, budget // 16 if platform == "cpu" else budget)  # Few games need it.
+    chunker = Chunker(shape, budget // 64 if platform == "cpu" else budget)  # Few games need it.
     found = chunker.update(each(careful.finish), games, found, ~found.settled, 8 * size + 2048)
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), found)
 
@@ -71,8 +71,11 @@ def _quick(in_lanes: bool, by_kernel: bool, games: Game, blank: Found) -> Found:
         from jaxrl_tab._kernels import pivots
 
         *vectors, steps = pivots.walk(start, in_lanes, noise, limit)
-        vertex = over(pivoting.Tableau.vertex)(pivoting.Tableau(None, *vectors), steps)
+        end = pivoting.Tableau(None, *vectors)
     else:
-        vertex = over(functools.partial(pivoting.walk, noise=noise, limit=limit))(start)
+        end, steps = over(functools.partial(pivoting.walk, noise=noise, limit=limit))(start)
+    vertex = over(pivoting.Tableau.vertex)(end, steps)
+    if not (by_kernel or in_lanes) and min(games.payoffs.shape[1:]) > SPELLED:
+        vertex = jax.vmap(pivoting.refined)(end, normalised.table, vertex)
     found = over(judge)(games, normalised, vertex)
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), found) if in_lanes else found
