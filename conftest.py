@@ -1,5 +1,6 @@
 """Settings for every test, the examples in docstrings and docs included."""
 
+import gc
 import os
 
 import jax
@@ -15,6 +16,8 @@ _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_co
 if jax.__version_info__ < (0, 11):
     _QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK)
+gc.set_threshold(200_000, 20, 100)  # Tracing makes many objects, and few cycles.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 if jax.default_backend() == "cpu":

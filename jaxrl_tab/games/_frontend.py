@@ -75,7 +75,7 @@ def run(task: Task, remedies: Mapping[Status, str] | None = None, **given: Any) 
     for name, argument in given.items():
         if isinstance(argument, Structured):
             prefix = f"{name}." * (sum(isinstance(x, Structured) for x in given.values()) > 1)
-            own = [(prefix + field, *rest) for field, *rest in argument.entries()]
+            own = [(prefix + field, x, axes) for field, x, axes in argument.entries()]
             kinds.update({prefix + field: kind for field, kind in argument.kinds().items()})
             # Names are static, and would cause a trace for each set of them.
             names = names or getattr(argument, "names", None)
@@ -109,7 +109,7 @@ class _Job(NamedTuple):
     floating: tuple[str, ...]
 
     def ranks(self, inputs: Inputs) -> Any:
-        return jax.tree.structure(inputs).unflatten(self.leaf_ranks)
+        return jax.tree.unflatten(jax.tree.structure(inputs), self.leaf_ranks)
 
     def cast(self, inputs: Inputs) -> Inputs:
         data = [x for name, x in inputs.items() if name not in _SETTINGS]

@@ -1,7 +1,6 @@
 """Remove the actions that a rational player would not take, until none is left to remove."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.simplex import Program, find_vertex
 from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
 from jaxrl_tab.games.incentives import Incentives, regret_tolerance
-from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, against_the_rest, joint
 
 
 def iterated_dominance(game: Any, *, weak: bool = False, mixed: bool = False) -> tuple[Array, ...]:
@@ -44,33 +43,24 @@ def iterated_dominance(game: Any, *, weak: bool = False, mixed: bool = False) ->
 
 def _eliminate(mixed: bool, game: NormalFormGame, weak: Array) -> tuple[Array, ...]:
     counts, payoffs = game.num_actions, lax.stop_gradient(game.payoffs)
-    shape = (max(counts), math.prod(counts) // min(counts))
-
-    def stacked(tables: Any) -> Array:
-        """`[n, A, C]` each player's actions against the others' joint ones, padded to one size."""
-        matrices = (jnp.moveaxis(x, i, 0).reshape(counts[i], -1) for i, x in enumerate(tables))
-        return jnp.stack(
-            [
-                jnp.pad(x, [(0, a - b) for a, b in zip(shape, x.shape, strict=True)])
-                for x in matrices
-            ]
-        )
 
     def unpadded(alive: Array) -> tuple[Array, ...]:
         return tuple(x[:n] for x, n in zip(alive, counts, strict=True))
 
     def one_round(alive: Array) -> Array:
         masks = unpadded(alive)
-        columns = stacked([joint(masks)] * len(counts)).any(1)
-        beaten = jax.vmap(functools.partial(_beaten_by_one, weak))(stacked(payoffs), alive, columns)
+        columns = against_the_rest([joint(masks)] * len(counts)).any(1)
+        beaten = jax.vmap(functools.partial(_beaten_by_one, weak))(
+            against_the_rest(payoffs), alive, columns
+        )
         if mixed:
-            tables = stacked(Incentives.of(payoffs, masks).tables)
+            tables = against_the_rest(Incentives.of(payoffs, masks).tables)
             for_actions = jax.vmap(functools.partial(_beaten_by_mix, weak), (0, None, None, None))
-            actions = jnp.arange(shape[0], dtype=jnp.int32)
+            actions = jnp.arange(max(counts), dtype=jnp.int32)
             beaten |= jax.vmap(for_actions, (None, 0, 0, 0))(actions, tables, alive, columns)
         return alive & ~beaten
 
-    start = jnp.stack([jnp.pad(x, (0, shape[0] - len(x))) for x in game.masks()])
+    start = jnp.stack([jnp.pad(x, (0, max(counts) - len(x))) for x in game.masks()])
     return unpadded(closure(one_round, start))
 
 

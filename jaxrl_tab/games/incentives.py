@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab.games._minimax.lanes import largest, largest_over, total, total_over
+from jaxrl_tab._core.lanes import largest, largest_over, total, total_over
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
 
 Arrays = tuple[Array, ...]

@@ -5,14 +5,13 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged
 from jaxrl_tab.games._frontend import Task, as_normal_form, run
 from jaxrl_tab.games.matrix import solve_matrix
-from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, against_the_rest, joint
 
 
 @pytree
@@ -51,15 +50,8 @@ def security_levels(game: Any) -> Security:
 
 def secure(game: NormalFormGame) -> Security:
     """The same for one valid game. Its zero-sum games are padded to one size, to compile once."""
-    counts, masks, legal = game.num_actions, game.masks(), joint(game.masks())
-    shape = (max(counts), math.prod(counts) // min(counts))
-
-    def against_all(table: Array, player: int) -> Array:
-        matrix = jnp.moveaxis(table, player, 0).reshape(counts[player], -1)
-        return jnp.pad(matrix, [(0, a - b) for a, b in zip(shape, matrix.shape, strict=True)])
-
-    matrices = jnp.stack([against_all(x, i) for i, x in enumerate(game.payoffs)])
-    allowed = jnp.stack([against_all(legal, i) for i in range(len(masks))])
+    counts, legal = game.num_actions, joint(game.masks())
+    matrices, allowed = against_the_rest(game.payoffs), against_the_rest([legal] * len(counts))
     found = jax.vmap(solve_matrix)(matrices, allowed.any(2), allowed.any(1))
     strategies = tuple(x[:n] for x, n in zip(found.row_strategy, counts, strict=True))
     others = [counts[:i] + counts[i + 1 :] for i in range(len(counts))]

@@ -1,6 +1,7 @@
 """The game in normal form."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,6 +84,16 @@ def explicit_masks(
 ) -> tuple[Array, ...]:
     given = zip(legal or [None] * len(counts), counts, strict=True)
     return tuple(jnp.ones((*states, n), bool) if x is None else x for x, n in given)
+
+
+def against_the_rest(tables: Sequence[Array]) -> Array:
+    """`[n, A, C]`: each player's table as their actions against the others' joint ones, padded."""
+    counts = tables[0].shape
+    height, width = max(counts), math.prod(counts) // min(counts)
+    matrices = (jnp.moveaxis(x, i, 0).reshape(counts[i], -1) for i, x in enumerate(tables))
+    return jnp.stack(
+        [jnp.pad(x, [(0, height - len(x)), (0, width - x.shape[1])]) for x in matrices]
+    )
 
 
 def joint(factors: Sequence[Array]) -> Array:

@@ -78,7 +78,7 @@ class Structured(abc.ABC):
 
     def ranks(self) -> Self:
         """The same tree, with the number of axes that each array has in one problem."""
-        return jax.tree.structure(self).unflatten([len(axes) for *_, axes in self.entries()])
+        return jax.tree.unflatten(jax.tree.structure(self), [len(x[2]) for x in self.entries()])
 
     @property
     def batch_shape(self) -> Shape:

@@ -94,7 +94,9 @@ def _policies(game):
 
 
 def _repeated(game):
-    own = [repeated.memory_one(jax.nn.sigmoid(_flat(game, x))) for x in game.payoffs]
+    own = [
+        repeated.memory_one(jax.nn.sigmoid(_flat(game, jnp.nan_to_num(x)))) for x in game.payoffs
+    ]
     return repeated.evaluate(game, own, 0.9, noise=0.1).payoffs
 
 
@@ -159,12 +161,21 @@ CONTRACTS = {
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
 }
 
-SAME_AT_DISCOUNT_ONE = (
+AT_DISCOUNT_ONE = ("solve", "evaluate", "solve-total", "occupancy", "successor_features")
+"""These compile the search for discount 1, which the other solvers share."""
+
+VARIANTS = (
     "solve-40-states",
+    "solve-operator",
+    "solve-soft-horizon",
+    "evaluate-time-varying",
     "value_iteration",
     "policy_iteration",
     "modified_policy_iteration",
-    "linear_program",
-    "evaluate-game",
+    "stationary_distribution",
+    "constrained",
+    "coco",
+    "solve-zero-sum-horizon",
+    "solve-general-sum",
 )
-"""These share their search for discount 1 with `solve`, whose contract compiles it."""
+"""Their checks of higher derivatives and of memory are left to `pytest -m exhaustive`."""

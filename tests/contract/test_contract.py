@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.contract.registry import CONTRACTS, SAME_AT_DISCOUNT_ONE
+from tests.contract.registry import AT_DISCOUNT_ONE, CONTRACTS, VARIANTS
 
 BATCH = (2, 3)
 CLOSE = {"rtol": 3e-4, "atol": 3e-4}
@@ -17,9 +17,14 @@ CLOSE = {"rtol": 3e-4, "atol": 3e-4}
 
 @pytest.fixture(params=CONTRACTS)
 def contract(request):
-    if request.param in SAME_AT_DISCOUNT_ONE:
+    if request.param not in AT_DISCOUNT_ONE:
         request.getfixturevalue("discounted_only")
     return CONTRACTS[request.param]
+
+
+def dear_check(names):
+    marked = [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in VARIANTS)) for x in names]
+    return pytest.mark.parametrize("contract", marked, indirect=True)
 
 
 def floating_fields(model):
@@ -63,6 +68,7 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
+@dear_check(CONTRACTS)
 def test_derivatives_match_finite_differences(contract, x64):
     model = contract.source.build(dtype=np.float64)
     fields = floating_fields(model)
@@ -97,7 +103,7 @@ def test_derivatives_match_finite_differences(contract, x64):
     assert np.abs(here[1:]).min() > 1e-4
 
 
-@pytest.mark.parametrize("contract", [x for x in CONTRACTS if CONTRACTS[x].shares], indirect=True)
+@dear_check(x for x in CONTRACTS if CONTRACTS[x].shares)
 def test_a_shared_array_is_not_copied(contract):
     models = contract.source.build((512,), large=True)
     shared = getattr(models, contract.source.shared_field)

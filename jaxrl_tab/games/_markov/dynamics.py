@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxrl_tab._core import compress, krylov, resolvent
 from jaxrl_tab._core.chunks import anywhere, chunk_max
 from jaxrl_tab._core.driver import select
-from jaxrl_tab.games._minimax.lanes import side_by_side
+from jaxrl_tab._core.lanes import side_by_side
 from jaxrl_tab.mdp._search import dense, expectation
 from jaxrl_tab.mdp._search.certificate import advantages, reward_error
 from jaxrl_tab.mdp._search.problem import Problem
@@ -30,7 +30,7 @@ class Dynamics(NamedTuple):
     """Without its widths, which are not arrays."""
     sparse: Array
     """Whether every game of the chunk is compressed."""
-    count: Array
+    terms: Array
     mass: Array
     sound: Array
     """Whether every row that counts is a distribution."""
@@ -43,8 +43,8 @@ class Dynamics(NamedTuple):
             compressed = compress.from_table(table.probabilities, live, _WIDTHS)
             compressed, sparse = compressed._replace(widths=()), ~anywhere(~compressed.fits)
         rows = Dynamics(table, compressed, sparse, live, live, sparse)
-        count, mass = rows._on_rows(expectation.census)
-        return rows._replace(count=count, mass=mass, sound=(is_unit(mass) | ~live).all())
+        terms, mass = rows._on_rows(expectation.census)
+        return rows._replace(terms=terms, mass=mass, sound=(is_unit(mass) | ~live).all())
 
     def _on_rows(self, function: Callable[[Any], Any]) -> Any:
         """`function` of the `Successors` or of the `Table`. Only this is compiled for both."""
@@ -61,7 +61,7 @@ class Dynamics(NamedTuple):
 
     def advantages(self, problem: Problem, values: Array) -> tuple[Array, Array]:
         """Q - V for each joint action, and a bound on its rounding."""
-        backup = self._on_rows(lambda x: expectation.back_up(x, self.count, self.mass, values))
+        backup = self._on_rows(lambda x: expectation.back_up(x, self.terms, self.mass, values))
         return advantages(problem, values, backup, reward_error(problem))
 
     def follow(
@@ -98,6 +98,8 @@ class Dynamics(NamedTuple):
         used = ((weights > 0) & ~terminal[:, None])[..., None]
         chances = jnp.where(used, (weights / self.mass)[..., None] * rows.probabilities, 0)
         # With the states last, the sum over a state's many joint actions vectorises.
-        parts = (side_by_side(x.reshape(len(terminal), -1)) for x in (rows.states, chances))
-        apply = functools.partial(resolvent.multiply_sparse, *parts, transposed=False)
+        successors, chances = (
+            side_by_side(x.reshape(len(terminal), -1)) for x in (rows.states, chances)
+        )
+        apply = functools.partial(resolvent.multiply_sparse, successors, chances, transposed=False)
         return expectation.Chain(apply, functools.partial(krylov.solve, apply))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.lanes import largest, side_by_side, total_over
 from jaxrl_tab.games._minimax.certificate import Game, Vertex
-from jaxrl_tab.games._minimax.lanes import largest, side_by_side, total_over
 from jaxrl_tab.games._minimax.plan import find
 from jaxrl_tab.mdp._search.certificate import unit_error
 
@@ -24,7 +24,7 @@ def solve_stages(table: Array, error: Array, masks: tuple[Array, ...], slack: Ar
     """For `[S, A·B]` payoffs known to within `error`, to an exploitability of `slack`."""
     shape = (len(table), *(mask.shape[1] for mask in masks))
     table, error = table.reshape(shape), error.reshape(shape)
-    found = jax.vmap(find)(Game(table, *masks, jnp.full(shape[0], slack)))
+    found = jax.vmap(find)(Game(table, masks[0], masks[1], jnp.full(shape[0], slack)))
     unit, terms = unit_error(table), max(shape[1:])
     table, error, x, y, rows, columns = map(side_by_side, (table, error, *found.vertex[:2], *masks))
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.lanes import largest, largest_over, stored, total, total_over
 from jaxrl_tab._core.precision import reciprocal_power, roundoff
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.games._minimax.lanes import largest, largest_over, stored, total, total_over
 
 
 class Game(NamedTuple):

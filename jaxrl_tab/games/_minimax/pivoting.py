@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.lanes import by_label, largest, pick, positions, stored, total_over
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.reductions import rough_argmax
 from jaxrl_tab._core.wide import Wide, reciprocal, rounded, where
 from jaxrl_tab.games._minimax.certificate import Game, Normalised, Vertex, where_legal
-from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, stored, total_over
 
 
 class Tableau(NamedTuple):

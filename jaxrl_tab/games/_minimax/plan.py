@@ -10,10 +10,11 @@ from jax import Array
 
 from jaxrl_tab import _kernels
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
+from jaxrl_tab._core.lanes import side_by_side
+from jaxrl_tab._core.reductions import SHORT
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.games._minimax import careful, pivoting
 from jaxrl_tab.games._minimax.certificate import Found, Game, Vertex, judge, normalise
-from jaxrl_tab.games._minimax.lanes import SPELLED, side_by_side
 
 _LANE_MULTIPLE = 32
 _CPU_TABLE_BYTES = 2**17
@@ -43,7 +44,7 @@ def _solve_batch(games: Game, shape: tuple[int, ...], platform: str) -> Found:
     by_kernel = platform == "cuda" and _kernels.serves_game(rows, columns)
     if platform != "cpu":
         in_lanes, chunker = side <= (8 if by_kernel else 16), Chunker(shape, budget)
-    elif in_lanes := side <= SPELLED and count >= _LANE_MULTIPLE:
+    elif in_lanes := side <= SHORT and count >= _LANE_MULTIPLE:
         # An odd number of vectors keeps a table's rows from evicting each other from the cache.
         vectors = min(_MOST_LANES, _CPU_TABLE_BYTES // size) // _LANE_MULTIPLE
         chunker = Chunker(shape, (max(vectors - 1, 0) | 1) * _LANE_MULTIPLE * 3 * size)
@@ -75,7 +76,7 @@ def _quick(in_lanes: bool, by_kernel: bool, games: Game, blank: Found) -> Found:
     else:
         end, steps = over(functools.partial(pivoting.walk, noise=noise, limit=limit))(start)
     vertex = over(pivoting.Tableau.vertex)(end, steps)
-    if not (by_kernel or in_lanes) and min(games.payoffs.shape[1:]) > SPELLED:
+    if not (by_kernel or in_lanes) and min(games.payoffs.shape[1:]) > SHORT:
         vertex = jax.vmap(pivoting.refined)(end, normalised.table, vertex)
     found = over(judge)(games, normalised, vertex)
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), found) if in_lanes else found

@@ -17,8 +17,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
+from jaxrl_tab._core.lanes import by_label, largest, pick, positions, total, total_over
 from jaxrl_tab._core.precision import roundoff
-from jaxrl_tab.games._minimax.lanes import by_label, largest, pick, positions, total, total_over
 from jaxrl_tab.games.incentives import Arrays, Incentives
 
 

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
+from jaxrl_tab._core.lanes import largest, largest_over, pick, positions, total, total_over
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
-from jaxrl_tab.games._minimax.lanes import largest, largest_over, pick, positions, total, total_over
 from jaxrl_tab.games._nash.pivoting import first_largest, follow_path
 from jaxrl_tab.games._nash.support import Found
 from jaxrl_tab.games.incentives import Arrays, Incentives

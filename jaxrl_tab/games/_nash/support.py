@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.driver import select
+from jaxrl_tab._core.lanes import largest
 from jaxrl_tab._core.precision import contract, finite
-from jaxrl_tab.games._minimax.lanes import largest
 from jaxrl_tab.games.incentives import Arrays, Incentives, averaged, regret_tolerance
 
 

@@ -1,6 +1,6 @@
-"""Operations along a front axis, for one game or for many side by side along a last axis.
+"""Operations along a front axis, for one problem or for many side by side along a last axis.
 
-XLA vectorises only the innermost loop, so small games are fast only when that runs over games.
+XLA vectorises only the innermost loop, so small ones are fast only when that runs over them.
 Their own axes are then spelled out, and indexing becomes selection.
 """
 
@@ -13,11 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
-from jaxrl_tab._core.reductions import fused_max
+from jaxrl_tab._core.reductions import SHORT, fused_max
 from jaxrl_tab._core.resolvent import look_up
-
-SPELLED = 32
-"""The longest axis that is spelled out."""
 
 stored = lax.optimization_barrier
 """Without this, XLA computes a small result again inside each loop that reads it."""
@@ -54,15 +51,17 @@ def total_over(axis: int, term: Callable[..., Array], *tables: Any) -> Array:
 def _fold(combine: Any, reduce: Any, axis: int, rank: int, term: Any, *arrays: Any) -> Array:
     """Slicing before the term is taken keeps the terms from being stored."""
     length = arrays[0].shape[axis]
-    if arrays[0].ndim == rank or length > SPELLED:
+    if arrays[0].ndim == rank or length > SHORT:
         return reduce(term(*arrays), axis)
     leaves, structure = jax.tree.flatten(arrays)
     slices = zip(*(jnp.unstack(x, axis=axis) for x in leaves), strict=True)
-    return functools.reduce(combine, (term(*structure.unflatten(parts)) for parts in slices))
+    return functools.reduce(
+        combine, (term(*jax.tree.unflatten(structure, parts)) for parts in slices)
+    )
 
 
 def pick(numbers: Any, index: Array, axis: int = 0) -> Any:
-    """Each game's slice at its own index, from each array of a tree."""
+    """Each problem's slice at its own index, from each array of a tree."""
 
     def from_array(array: Array) -> Array:
         if index.ndim == 0:
