@@ -79,7 +79,7 @@ def _program(temptations: list[Array], game: Incentives, goals: Array, number: A
     shares = np.concatenate([np.full(x.shape[:2], 0.4 / len(x)).ravel() for x in temptations])
     draws = jnp.asarray(np.random.default_rng(0).random(len(shares)), goals.dtype)
     allowed = jnp.asarray(shares, goals.dtype) * (1 + draws * number.astype(goals.dtype) % 1)
-    allowed = jnp.where(number > 0, allowed * regret_tolerance(goals), 0)
+    allowed = jnp.where(number > 0, allowed * regret_tolerance(goals) * game.focus.min(), 0)
     rows = jnp.concatenate([x.reshape(-1, goals.shape[1]) for x in temptations])
     return Program(
         gains=jnp.pad(jnp.ones_like(goals[:, 0]), (0, len(rows))),
@@ -130,6 +130,8 @@ class _Search:
         worth = jnp.where(game.legal.ravel(), contract("mn,n->m", exact, vertex.primal), 0)
         gap = worth.max() / vertex.primal[: len(goals)].sum()
         gap -= contract("ga,a->g", goals, chances).min()
-        error = jnp.maximum(regret.max(), gap / 10) / regret_tolerance(goals)
+        losses = jnp.stack([(x.ravel() * chances).sum() for x in game.tables])
+        error = (regret / game.tolerances(losses)).max()
+        error = jnp.maximum(error, gap / 10 / regret_tolerance(goals))
         error = jnp.where(jnp.isnan(error), jnp.inf, error)
         return _Attempt(vertex, number, Advice(chances, regret, error, vertex.steps))

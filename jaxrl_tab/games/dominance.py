@@ -54,10 +54,11 @@ def _eliminate(mixed: bool, game: NormalFormGame, weak: Array) -> tuple[Array, .
             against_the_rest(payoffs), alive, columns
         )
         if mixed:
-            tables = against_the_rest(Incentives.of(payoffs, masks).tables)
-            for_actions = jax.vmap(functools.partial(_beaten_by_mix, weak), (0, None, None, None))
+            incentives = Incentives.of(payoffs, masks)
+            parts = (against_the_rest(incentives.tables), alive, columns, incentives.focus)
+            for_actions = jax.vmap(functools.partial(_beaten_by_mix, weak), (0, *[None] * 4))
             actions = jnp.arange(max(counts), dtype=jnp.int32)
-            beaten |= jax.vmap(for_actions, (None, 0, 0, 0))(actions, tables, alive, columns)
+            beaten |= jax.vmap(for_actions, (None, *[0] * 4))(actions, *parts)
         return alive & ~beaten
 
     start = jnp.stack([jnp.pad(x, (0, max(counts) - len(x))) for x in game.masks()])
@@ -72,12 +73,14 @@ def _beaten_by_one(weak: Array, table: Array, rows: Array, columns: Array) -> Ar
     return (beaten & rows[None]).any(1)
 
 
-def _beaten_by_mix(weak: Array, action: Array, table: Array, rows: Array, columns: Array) -> Array:
+def _beaten_by_mix(
+    weak: Array, action: Array, table: Array, rows: Array, columns: Array, focus: Array
+) -> Array:
     """Whether a mix of the `rows` dominates one, as checked against the table itself."""
     mix = find_vertex(_best_mix, (weak, action, table, rows, columns)).primal
     gains = contract("a,ac->c", mix / mix.sum(), table - table[action][None])
     least, tolerance = jnp.where(columns, gains, jnp.inf).min(), regret_tolerance(table)
-    harmless = (least >= -tolerance / 16) & (gains.sum() > 0)
+    harmless = (least >= -focus * tolerance / 16) & (gains.sum() > 0)
     return jnp.where(weak, harmless & (gains.max() > tolerance), least > tolerance)
 
 

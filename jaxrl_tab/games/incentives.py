@@ -4,13 +4,14 @@ Axes are counted from the front, so the arrays of two players may have a last ax
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.lanes import largest, largest_over, total, total_over
+from jaxrl_tab._core.precision import roundoff
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
 
 Arrays = tuple[Array, ...]
@@ -51,6 +52,23 @@ def averaged(table: Array, strategies: Sequence[Array], *kept: int) -> Array:
     return table
 
 
+def _focus(table: Array, losses: Array, payoffs: Array, rank: int) -> Array:
+    """100 times the mean of the losses below 1%, if they are at least a quarter of all losses."""
+
+    def over_all(term: Callable[..., Array]) -> Array:
+        def of_real(scaled: Array, loss: Array, payoff: Array) -> Array:
+            rounding = 16 * roundoff(table.dtype) * jnp.abs(payoff)
+            return jnp.where(-loss > rounding, term(-100 * scaled), jnp.zeros_like(loss))
+
+        if rank == 2:
+            return total(total_over(0, of_real, table, losses, payoffs))
+        return of_real(table, losses, payoffs).sum(range(rank))
+
+    count, small = over_all(jnp.ones_like), over_all(lambda x: x < 1)
+    mean = over_all(lambda x: x * (x < 1)) / small
+    return jnp.where((4 * small >= count) & (small > 0), mean, 1)
+
+
 class Incentives(NamedTuple):
     """One game, changed in ways that keep every best response."""
 
@@ -61,10 +79,12 @@ class Incentives(NamedTuple):
     """`[A0, A1, …]` bool."""
     units: Array
     """`[n]` the payoff that 1 stands for: at most the player's range."""
+    focus: Array
+    """`[n]` the part of that by which a regret is judged. It is 1 unless most losses are tiny."""
 
     @staticmethod
     def of(payoffs: Arrays, masks: Arrays) -> "Incentives":
-        rank, tables, units = len(masks), [], []
+        rank, tables, units, focus = len(masks), [], [], []
         legal = functools.reduce(jnp.logical_and, (_along(x, i, rank) for i, x in enumerate(masks)))
         for player, table in enumerate(payoffs):
             halves = jnp.where(legal, table / 2, -jnp.inf)  # Whose differences cannot overflow.
@@ -76,7 +96,20 @@ class Incentives(NamedTuple):
             unit = jnp.where(unit > 0, unit, 1)
             tables.append(losses / jnp.expand_dims(unit, range(rank)))
             units.append(jnp.minimum(2 * unit, jnp.finfo(unit.dtype).max))
-        return Incentives(tuple(tables), masks, legal, jnp.stack(units))
+            focus.append(_focus(*lax.stop_gradient((tables[-1], losses, halves)), rank))
+        return Incentives(tuple(tables), masks, legal, jnp.stack(units), jnp.stack(focus))
+
+    def tolerances(self, losses: Array) -> Array:
+        """`[n]` the regret that counts as none in play with these expected losses, in `units`.
+
+        A huge penalty widens a player's range, but must not excuse an error among the rest.
+        """
+        return regret_tolerance(losses) * jnp.minimum(self.focus + jnp.abs(losses), 1)
+
+    def losses(self, strategies: Sequence[Array]) -> Array:
+        """`[n]` the expectation of each table."""
+        values = lax.optimization_barrier(self.action_values(strategies))
+        return jnp.stack([total(x * y) for x, y in zip(strategies, values, strict=True)])
 
     def action_values(self, strategies: Sequence[Array]) -> Arrays:
         """For each player, `[Ai]` the payoff of each action against the others' strategies."""

@@ -55,7 +55,9 @@ def lemke_howson(
 
     Every action that x plays maximises A·y, and every action that y plays maximises xᵀ·B.
     `CONVERGED` means that each player's regret is at most 1e-5 of that player's range of payoffs
-    (1e-10 in float64). Ties are broken lexicographically, so degenerate games are solved too.
+    (1e-10 in float64), or less where a few huge payoffs set that range. Ties are broken
+    lexicographically, so degenerate games are solved too. If rounding defeats every label, the
+    method of `approximate_equilibrium` takes over.
     Derivatives of any order hold the supports fixed; `regret` has none.
 
     Args:

@@ -13,7 +13,6 @@ from jaxrl_tab.games.incentives import (
     Incentives,
     averaged,
     expected_payoffs,
-    regret_tolerance,
 )
 from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.names import action_axes
@@ -95,10 +94,11 @@ def _respond(game: NormalFormGame, strategies: Arrays) -> Responses:
     masks = game.masks()
     incentives = Incentives.of(game.payoffs, masks)
     values = (averaged(table, strategies, player) for player, table in enumerate(game.table()))
-    shortfalls = zip(incentives.shortfalls(strategies), masks, strict=True)
+    allowed = incentives.tolerances(incentives.losses(strategies))
+    shortfalls = zip(incentives.shortfalls(strategies), masks, allowed, strict=True)
     return Responses(
         action_values=tuple(jnp.where(m, x, -jnp.inf) for x, m in zip(values, masks, strict=True)),
-        best=tuple(legal & (x <= regret_tolerance(x)) for x, legal in shortfalls),
+        best=tuple(legal & (x <= most) for x, legal, most in shortfalls),
         payoffs=expected_payoffs(game, joint(strategies)),
         regret=incentives.regret(strategies) * incentives.units,
     )

@@ -48,6 +48,17 @@ def test_lemke_howson_finds_the_known_answers_at_every_scale():
     np.testing.assert_allclose(found.payoffs[21], 0, atol=1e-6)
 
 
+def test_huge_penalties_do_not_excuse_a_regret():
+    rng = np.random.default_rng(0)
+    games = rng.normal(size=(100, 2, 4, 4)).astype(np.float32).astype(float)
+    games[rng.random(games.shape) < 0.1] = -1e7
+    found = jax.device_get(_from_labels(list(games), 0))
+    for index, game in enumerate(games):
+        strategies = forms.cropped(found.strategies, index, game)
+        size = np.abs(game * np.multiply.outer(*strategies)).sum()
+        assert forms.regrets(game, strategies).max() <= 1e-2 + 1e-4 * size
+
+
 def test_the_label_picks_the_equilibrium():
     found = jax.device_get(_from_labels([forms.CHICKEN], [0, 1, 6, 7]))
     np.testing.assert_allclose(found.payoffs[:4], [[2, 7], [7, 2], [7, 2], [2, 7]])

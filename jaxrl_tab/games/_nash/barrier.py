@@ -42,10 +42,11 @@ def find(game: Incentives, tol: Array | None, max_steps: Array) -> Found:
     """The point of least regret in one game, with no derivative. Batch it with `vmap`."""
     table = game.tables[0]
     scratch = 32 * (table.size + sum(table.shape) ** 2) * table.dtype.itemsize
-    return in_chunks(_trace, (game, tol, max_steps), like=Found.blank(table), scratch=scratch)
+    return in_chunks(trace, (game, tol, max_steps), like=Found.blank(table), scratch=scratch)
 
 
-def _trace(argument: tuple[Incentives, Array | None, Array]) -> Found:
+def trace(argument: tuple[Incentives, Array | None, Array]) -> Found:
+    """`find`, for a caller that makes its own chunks."""
     game, tol, max_steps = argument
     counts = game.legal.shape
 

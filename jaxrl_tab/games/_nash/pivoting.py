@@ -61,7 +61,9 @@ def follow_path(game: Incentives, dropped: Array, most: Array) -> tuple[Arrays, 
     idle = tuple(_no_exchange(origin, dropped) for origin in origins)
     carry = (origins, idle, jnp.zeros_like(dropped), jnp.bool_(True))
     ends, _, steps, _ = lax.while_loop(lambda carry: carry[-1], one_round, carry)
-    strategies, supports = zip(*map(_vertex, origins, ends), strict=True)
+    strategies, supports = zip(
+        *map(_vertex, (game.tables[1].swapaxes(0, 1), game.tables[0]), origins, ends), strict=True
+    )
     return strategies, supports, steps
 
 
@@ -128,12 +130,15 @@ def _apply(polytope: _Polytope, exchange: _Exchange) -> _Polytope:
     )
 
 
-def _vertex(origin: _Polytope, end: _Polytope) -> tuple[Array, Array]:
+def _vertex(losses: Array, origin: _Polytope, end: _Polytope) -> tuple[Array, Array]:
     """The strategy, refined once against the game's own numbers, and the basic actions."""
     actions, slacks = end.basic - origin.nonbasic[0], end.nonbasic - origin.basic[0]
     count, values, stored = len(slacks), end.sides[0], lax.optimization_barrier
     weights = stored(by_label(actions, values, count))
-    unspent = stored(1 - total_over(1, jnp.multiply, origin.table, weights[None]))
+    # Without the offset in the polytopes, small losses keep their digits. It only scales weights.
+    earned = stored(total_over(1, jnp.multiply, losses, weights[None]))
+    tight = by_label(slacks, jnp.ones_like(slacks), len(earned)) > 0
+    unspent = stored(largest(jnp.where(tight, earned, -jnp.inf))[None] - earned)
     rows = positions(unspent)[:, None], unspent[:, None]
     errors = stored(total_over(0, lambda i, x: jnp.where(i == slacks, x, 0), *rows))
     values = stored(values + total_over(1, jnp.multiply, end.table, errors[None]))

@@ -14,8 +14,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
-from jaxrl_tab._core.lanes import largest, largest_over, pick, positions, total, total_over
+from jaxrl_tab._core.lanes import (
+    largest,
+    largest_over,
+    pick,
+    positions,
+    side_by_side,
+    total,
+    total_over,
+)
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
+from jaxrl_tab.games._nash import barrier
 from jaxrl_tab.games._nash.pivoting import first_largest, follow_path
 from jaxrl_tab.games._nash.support import Found
 from jaxrl_tab.games.incentives import Arrays, Incentives
@@ -51,29 +60,38 @@ def _solve_batch(requests: Request, batch: tuple[int, ...], platform: str) -> Fo
     limits = jnp.broadcast_to(requests.max_steps, batch).ravel()
 
     def update(stage: Callable[..., Found], found: Found, pending: Array | None) -> Found:
-        mapped = functools.partial(_side_by_side, stage) if in_lanes else each(stage)
+        mapped = functools.partial(_in_lanes, stage) if in_lanes else each(stage)
         return Chunker(batch, budget).update(mapped, requests, found, pending, 3 * size, multiple)
 
-    def pending(found: Found) -> Array:
+    def unsolved(found: Found) -> Array:
         return (found.error > 1) & (found.steps < limits)
+
+    def pending(found: Found) -> Array:
+        return unsolved(found) & (found.attempts < rows + columns)
 
     found = lax.while_loop(
         lambda found: pending(found).any(),
         lambda found: update(_attempt, found, pending(found)),
         update(_pure_guess, blank, None),
     )
+    scratch = 32 * (size + 8 * (rows + columns) ** 2)
+    chunker = Chunker(batch, scratch_budget(platform, requests) // 8)
+    found = chunker.update(each(_along_barrier), requests, found, unsolved(found), scratch)
     return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), found)
 
 
-def _side_by_side(stage: Callable[..., Found], *chunk: Any) -> Found:
-    lanes = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), spread(chunk, len(chunk[1].steps)))
-    found = stage(*jax.tree.map(_stored, lanes))
-    return jax.tree.map(lambda x: jnp.moveaxis(_stored(x), -1, 0), found)
+def _in_lanes(stage: Callable[..., Found], *chunk: Any) -> Found:
+    found = stage(*jax.tree.map(side_by_side, spread(chunk, len(chunk[1].steps))))
+    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), lax.optimization_barrier(found))
 
 
-def _stored(array: Array) -> Array:
-    """Held as one vector, an array has to be in this order in memory."""
-    return lax.optimization_barrier(lax.optimization_barrier(array).ravel()).reshape(array.shape)
+def _along_barrier(request: Request, found: Found) -> Found:
+    """Pivots lose payoffs far below the range, and a path in logarithms keeps them."""
+    game = Incentives.of(request.payoffs, request.masks)
+    left = jnp.where(found.error > 1, request.max_steps - found.steps, 0)
+    other = barrier.trace((game, None, left))
+    found = found.improved(game, other.strategies, other.supports)
+    return found._replace(steps=found.steps + other.steps)
 
 
 def _pure_guess(request: Request, blank: Found) -> Found:

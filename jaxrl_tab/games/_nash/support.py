@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.lanes import largest
 from jaxrl_tab._core.precision import contract, finite
-from jaxrl_tab.games.incentives import Arrays, Incentives, averaged, regret_tolerance
+from jaxrl_tab.games.incentives import Arrays, Incentives, averaged
 
 
 class Found(NamedTuple):
@@ -47,7 +47,7 @@ class Found(NamedTuple):
         strategies, supports = lax.optimization_barrier((strategies, supports))
         regret = lax.optimization_barrier(game.regret(strategies))
         if tol is None:
-            error = largest(regret) / regret_tolerance(regret)
+            error = largest(regret / game.tolerances(game.losses(strategies)))
         else:
             error = largest(jnp.where(regret == 0, 0, regret / (tol / game.units)))
             error = jnp.minimum(error, jnp.finfo(error.dtype).max)

@@ -5,6 +5,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab.games.repeated.automaton import Automaton, indicators
 from jaxrl_tab.models.structured import check_entries
 
@@ -71,6 +72,7 @@ def memory_one(probabilities: ArrayLike, opening: ArrayLike = 1.0) -> Automaton:
     """
     later = as_array("probabilities", probabilities, floating=True)
     first = as_array("opening", opening, floating=True)
+    first = jnp.asarray(first, working_dtype(later, first))
     outcomes = ("CC, CD, DC, DD", np.empty(4), ("outcomes",))
     batch = check_entries(
         [outcomes, ("probabilities", later, ("outcomes",)), ("opening", first, ())]
