@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding
 
 import jaxrl_tab as tab
 from tests import support
+from tests.games.zero_sum import relative_exploitability
 from tests.scale.models import (
     DISCOUNT,
     Collective,
@@ -237,3 +238,10 @@ def test_chunks_are_split_over_devices_and_resume():
         progress=False,
     )
     assert_exact(solution, *problems)
+
+
+def test_a_split_batch_of_games_stays_split():
+    payoffs = np.random.default_rng(0).normal(size=(4 * 32, 2, 2)).astype(np.float32)
+    best = tab.games.minimax(put(payoffs, mesh_of(AxisType.Explicit, games=4), "games"))
+    assert part(best.value) == (32,)
+    assert relative_exploitability(payoffs, best).max() < 1e-5
