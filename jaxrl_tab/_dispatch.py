@@ -2,6 +2,8 @@
 
 from typing import Any, overload
 
+import jax
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl_tab import games
@@ -106,6 +108,10 @@ def evaluate(  # type: ignore[misc]
         [1. 2.]
     """
     options: dict[str, Any] = {"horizon": horizon, "tol": tol, "max_steps": max_steps, "init": init}
+    if horizon == 0 and any(np.size(x) == 0 for x in jax.tree.leaves(policy)):
+        return solve(
+            model, **options
+        )  # A policy for no steps, as `solve` returns, changes nothing.
     if isinstance(model, Model | TimeVarying):
         return planners.evaluate(model, policy, **options)
     _require_game(model, "best_responses")

@@ -44,8 +44,8 @@ def spread(chunk: State, size: int) -> State:
 
 @jax.custom_batching.custom_vmap
 def chunk_max(number: Array) -> Array:
-    """The maximum over every problem of a `vmap`. It is unbatched, so branches on it are real."""
-    return jnp.max(number).astype(jnp.int32)
+    """The maximum of 0 and every problem of a `vmap`. It is unbatched, so branches are real."""
+    return jnp.max(number, initial=0).astype(jnp.int32)
 
 
 chunk_max.def_vmap(lambda _size, _batched, number: (chunk_max(number), False))

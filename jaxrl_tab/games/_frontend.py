@@ -60,7 +60,10 @@ def as_normal_form(game: Any) -> NormalFormGame:
     if isinstance(game, list | tuple):
         return NormalFormGame(game)
     if not isinstance(game, NormalFormGame):
-        raise TypeError(f"expected a NormalFormGame, not {type(game).__name__}")
+        raise TypeError(
+            f"expected a NormalFormGame or a tuple of payoffs, not {type(game).__name__}; "
+            "a game tree needs to_normal_form, and a stochastic game tab.solve"
+        )
     return game
 
 

@@ -19,6 +19,7 @@ from jaxrl_tab.games._minimax.derivative import strategy_tangents, value_tangent
 from jaxrl_tab.games._minimax.plan import find
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.structured import Structured, row_players
 
 
 @pytree
@@ -61,13 +62,14 @@ def minimax(payoffs: ArrayLike, *, legal: Any = None) -> Minimax:
         >>> print(f"{7 * solution.value:.3f}", (7 * solution.row_strategy).round())
         1.000 [3. 4.]
     """
-    if isinstance(payoffs, NormalFormGame):
+    if isinstance(payoffs, Structured):
         raise TypeError(
-            "minimax takes one matrix: pass game.payoffs[0] if the game is constant-sum"
+            f"minimax takes a matrix, not a {type(payoffs).__name__}; pass game.payoffs[0] for a "
+            "constant-sum game in normal form, or use tab.solve for a stochastic game"
         )
     return run(
         Task(_checked, rules=_rules, guards_itself=True),
-        payoffs=Given(payoffs, ("A0", "A1")),
+        payoffs=Given(row_players("payoffs", payoffs, 2), ("A0", "A1")),
         legal=Given(legal, [("A0",), ("A1",)], floating=False, kind="mask"),
     )
 

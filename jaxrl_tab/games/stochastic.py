@@ -111,6 +111,8 @@ def given_policies(
         raise ValueError(f"policies must be a tuple of {game.num_players}, one for each player")
 
     def axes(policy: Any, own: str) -> tuple[str, ...]:
+        if policy is None:
+            raise ValueError(f"the policy of player {own[1:]} is missing")
         if horizon is None:
             letters = policy_argument(policy)[1]
         else:

@@ -67,6 +67,8 @@ def save(path: str | os.PathLike[str], x: Any) -> None:
         ...     print(tab.load(f"{folder}/chicken.nfg").names.actions[0])
         ('swerve', 'straight')
     """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"save takes the path first, not a {type(path).__name__}")
     path = Path(path)
     chosen = _format_of(path)
     if not isinstance(x, chosen.holds):

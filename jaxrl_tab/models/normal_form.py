@@ -37,6 +37,11 @@ class NormalFormGame(Structured):
     names: GameNames | None = dataclasses.field(metadata=STATIC)
 
     def __init__(self, payoffs: Any, *, legal: Any = None, names: GameNames | None = None) -> None:
+        if _is_table_of_outcomes(payoffs):
+            raise InvalidModelError(
+                "payoffs must be a tuple with a table for each player, not a table of tuples; "
+                "convert one with tuple(numpy.moveaxis(table, -1, 0))"
+            )
         payoffs = per_player("payoffs", payoffs, floating=True)
         if payoffs == ():
             raise InvalidModelError("a game needs at least one player")
@@ -77,6 +82,14 @@ class NormalFormGame(Structured):
                 for i, x in enumerate(masks)
             ),
         ]
+
+
+def _is_table_of_outcomes(payoffs: Any) -> bool:
+    """With as many actions as players, a textbook's table has the shape of another game."""
+    cell, depth = payoffs, 0
+    while isinstance(cell, list) and cell:
+        cell, depth = cell[0], depth + 1
+    return isinstance(cell, tuple) and depth == len(cell) > 1
 
 
 def explicit_masks(

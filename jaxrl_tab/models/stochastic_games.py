@@ -15,7 +15,7 @@ from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import GameNames, action_axes
 from jaxrl_tab.models.normal_form import explicit_masks, joint
-from jaxrl_tab.models.structured import Declared, Structured, per_player
+from jaxrl_tab.models.structured import Declared, Structured, per_player, row_players
 from jaxrl_tab.models.validation import Prepared, prepare
 
 _PAID = ("rewards", "transition_rewards", "terminal_values")
@@ -160,7 +160,7 @@ class ZeroSumGame(MarkovGame):
         return 2
 
     def _as_payments(self, field: str, value: Any) -> Any:
-        return as_array(field, value, floating=True)
+        return row_players(field, value, len(self.axes()[field]))
 
     def payments(self, player: int) -> Mapping[str, Array | None]:
         own = {field: vars(self)[field] for field in _PAID}

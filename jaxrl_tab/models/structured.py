@@ -23,6 +23,13 @@ Declared = Axes | list[Axes]
 Entry = tuple[str, Any, Axes]
 """An array, after its name and before its axes."""
 
+_HINTS = {
+    "payoffs": "every table has an action axis for each player",
+    "transitions": "it has an action axis for each player",
+    "policies": "integers are read as actions, and floats as probabilities",
+    "distribution": "one array is a joint policy, and a tuple has a policy for each player",
+}
+
 
 def entries(name: str, value: Any, axes: Declared) -> Iterator[Entry]:
     """Each array of a value, in the order of its leaves."""
@@ -43,7 +50,9 @@ def check_entries(arrays: Sequence[Entry], kinds: Mapping[str, str] | None = Non
     """The batch shape. `kinds` gives fields that must be a "mask" or "indices"."""
     for name, array, _ in arrays:
         check_kind(name, array, (kinds or {}).get(name.partition("[")[0], "numbers"))
-    return check_shapes({name: (getattr(x, "shape", ()), axes) for name, x, axes in arrays})
+    shapes = {name: (getattr(x, "shape", ()), axes) for name, x, axes in arrays}
+    hints = {name: _HINTS[field] for name in shapes if (field := name.partition("[")[0]) in _HINTS}
+    return check_shapes(shapes, hints)
 
 
 def per_player(name: str, arrays: Any, *, floating: bool = False) -> Any:
@@ -53,6 +62,16 @@ def per_player(name: str, arrays: Any, *, floating: bool = False) -> Any:
     if not isinstance(arrays, list | tuple):
         return arrays
     return tuple(as_array(f"{name}[{i}]", x, floating=floating) for i, x in enumerate(arrays))
+
+
+def row_players(name: str, value: Any, rank: int) -> Any:
+    """The array of a zero-sum game. A tuple of them could be a batch, or one for each player."""
+    array = as_array(name, value, floating=True)
+    if isinstance(value, tuple) and array.ndim > rank:
+        raise InvalidModelError(
+            f"{name} must be the row player's alone, not a tuple; for a batch, stack the arrays"
+        )
+    return array
 
 
 class Structured(abc.ABC):

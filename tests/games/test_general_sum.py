@@ -121,3 +121,10 @@ def test_evaluating_three_players_with_mixed_and_pure_policies():
             dataclasses.replace(game, rewards=(*game.rewards[:2], game.rewards[2] * jnp.nan)),
             policies,
         )
+
+
+def test_no_games_and_no_steps():
+    game = played_forever(tab.problems.chicken(), np.zeros(0))
+    assert tab.solve(game, stage="friend").values.shape == (0, 2, 1)
+    forest = tab.problems.forest(discount=0.9)
+    assert (tab.evaluate(forest, tab.solve(forest, horizon=0).policy, horizon=0).values == 0).all()

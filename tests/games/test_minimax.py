@@ -110,5 +110,9 @@ def test_bad_input_names_its_cause():
         tab.games.minimax([[1, 2]], legal=([1], None))
     with pytest.raises(tab.InvalidModelError, match="empty axis"):
         tab.games.minimax(np.ones((2, 0)))
+    with pytest.raises(tab.InvalidModelError, match="row player's alone"):
+        tab.games.minimax(tab.problems.chicken().payoffs)
+    with pytest.raises(tab.InvalidModelError, match="not a table of tuples"):
+        tab.NormalFormGame([[(3, 3), (0, 5)], [(5, 0), (1, 1)]])
     with pytest.raises(TypeError, match=r"payoffs\[0\]"):
         tab.games.minimax(tab.problems.chicken())

@@ -85,8 +85,10 @@ def test_a_horizon_against_linear_programs():
             values = np.array([matrix_value(q[x]) for q, x in zip(q_values, legal, strict=True)])
             error = np.abs(solution.values[index][step] - values).max()
             assert error <= solution.error_bound[index] + 1e-12 < 1e-4
-    earned = tab.evaluate(games, solution.policies, horizon=3)
-    np.testing.assert_allclose(earned.values, solution.values, atol=1e-5)
+    replies = tab.games.exploitability(games, solution.policies, horizon=3)
+    np.testing.assert_allclose(replies.values[..., 0, :], solution.values, atol=1e-5)
+    np.testing.assert_allclose(replies.gains, 0, atol=1e-5)
+    assert replies.total.shape == games.batch_shape
 
 
 def test_bad_games_name_their_cause():
@@ -102,6 +104,8 @@ def test_bad_games_name_their_cause():
             tab.games.shapley_iteration(dataclasses.replace(games, **change))
     with pytest.raises(tab.InvalidModelError, match=r"rewards must have shape \[..., S=12, A0=3"):
         dataclasses.replace(games, rewards=games.rewards.mT)
+    with pytest.raises(tab.InvalidModelError, match="row player's alone"):
+        dataclasses.replace(games, rewards=(games.rewards, -games.rewards))
     with pytest.raises(TypeError, match="stage= is for a StochasticGame"):
         tab.solve(games, stage="nash")
     with pytest.raises(TypeError, match="minimax"):

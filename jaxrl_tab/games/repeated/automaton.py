@@ -137,6 +137,8 @@ def stack(automata: Sequence[Automaton]) -> Automaton:
         >>> both.batch_shape, both.num_states
         ((2,), 2)
     """
+    if not automata:
+        raise InvalidModelError("there are no automata to stack")
     counts = {require_automaton(x).num_actions for x in automata}
     if len(counts) != 1:
         raise InvalidModelError(
