@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from jaxrl_tab._core import compress, krylov, resolvent
 from jaxrl_tab._core.chunks import anywhere, chunk_max
-from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.lanes import side_by_side
 from jaxrl_tab.mdp._search import dense, expectation
 from jaxrl_tab.mdp._search.certificate import advantages, reward_error
@@ -64,27 +63,23 @@ class Dynamics(NamedTuple):
         backup = self._on_rows(lambda x: expectation.back_up(x, self.terms, self.mass, values))
         return advantages(problem, values, backup, reward_error(problem))
 
-    def follow(
-        self, problem: Problem, policy: Array, residual: Array, persistence: Array
-    ) -> tuple[Array, Array]:
-        """Roughly (I - persistence·γP)⁻¹·residual for a policy, and the residual after it."""
+    def follow(self, problem: Problem, policy: Array, residual: Array, reach: Array) -> Array:
+        """Roughly Σₖ (λγP)ᵏ·residual for a joint policy, where λ = reach / (1 + reach)."""
+        persistence = reach / (1 + reach)
         weights = persistence * problem.discount * policy
         stride = chunk_max(jnp.ceil(_LONGEST_STRIDE * persistence**3))
 
-        def on(rows: Any) -> tuple[Array, Array]:
+        def on(rows: Any) -> Array:
             chain = self._chain(rows, weights, problem.terminal)
             sums = resolvent.partial_sums(chain.apply, residual, stride)
             step = resolvent.extrapolate(residual, sums, up_to_constant=True)
-            carried = chain.apply(step)
-            slow = jnp.ptp(residual + carried - step) > _FORCING * jnp.ptp(residual)
-
-            def solved() -> tuple[Array, Array]:
-                accuracy = jnp.where(slow, _FORCING / 4, jnp.ones_like(persistence))
-                exact = chain.invert(residual, accuracy)
-                return select(slow, (exact, chain.apply(exact)), (step, carried))
-
-            step, carried = lax.cond(anywhere(slow), solved, lambda: (step, carried))
-            return step, residual + carried / persistence - step
+            slow = jnp.ptp(residual + chain.apply(step) - step) > _FORCING * jnp.ptp(residual)
+            accuracy = jnp.where(slow, _FORCING / 4, jnp.ones_like(persistence))
+            return lax.cond(
+                anywhere(slow),
+                lambda: jnp.where(slow, chain.invert(residual, accuracy), step),
+                lambda: step,
+            )
 
         return self._on_rows(on)
 

@@ -18,10 +18,8 @@ from jaxrl_tab._core.status import Status
 from jaxrl_tab.games._markov.dynamics import Dynamics
 from jaxrl_tab.games._markov.stage import solve_stages
 from jaxrl_tab.games._minimax.certificate import Vertex
-from jaxrl_tab.mdp._search.certificate import (
-    conclude,
-)
-from jaxrl_tab.mdp._search.problem import Problem, centred, default_tolerance
+from jaxrl_tab.mdp._search.certificate import conclude
+from jaxrl_tab.mdp._search.problem import Problem, centred, default_tolerance, over_actions
 from jaxrl_tab.models.normal_form import joint
 
 _FIRST_REACH = 8
@@ -44,8 +42,8 @@ class _Point(NamedTuple):
     values: Array
     slack: Array
     reach: Array
-    forecast: Array
-    """The residual if the stage games keep their solutions."""
+    policy: Array
+    """The last step's, which predicts the residual if the stage games keep their solutions."""
     allowance: Array
     """How far that may be off."""
     record: Array
@@ -59,6 +57,7 @@ class _Point(NamedTuple):
 class _Sight(NamedTuple):
     policy: Array
     residual: Array
+    surprise: Array
     goal: Array
 
 
@@ -89,12 +88,10 @@ def search(newton: bool, inputs: tuple[Problem, tuple[Array, ...]]) -> Estimate:
             steps,
             jnp.where(dynamics.sound, judged.status, Status.INVALID.value),
         )
-        goal = (
-            default_tolerance(problem, jnp.abs(reached).max())
-            if problem.tol is None
-            else problem.tol
-        )
-        return estimate, _Sight(played, stages.value - judged.resting, goal)
+        usual = default_tolerance(problem, jnp.abs(reached).max())
+        goal = usual if problem.tol is None else problem.tol
+        surprise = stages.value - over_actions(point.policy, advantage)
+        return estimate, _Sight(played, stages.value - judged.resting, surprise, goal)
 
     def proceed(estimate: Estimate, *_: object) -> Array:
         return (estimate.status == Status.MAX_STEPS.value) & (estimate.steps < problem.max_steps)
@@ -112,7 +109,7 @@ def search(newton: bool, inputs: tuple[Problem, tuple[Array, ...]]) -> Estimate:
         start = jnp.where(jnp.isfinite(given).all(), given, start)
     zero, none, start = blank.error_bound, blank.steps, centred(start)
     reach, far = zero + _FIRST_REACH / _GROWTH, zero + jnp.inf
-    point = _Point(start, zero, reach, blank.values, far, far, start, none, none)
+    point = _Point(start, zero, reach, jnp.zeros_like(problem.rewards), far, far, start, none, none)
     return iterate(measure, proceed, advance, point, blank)[1]
 
 
@@ -124,10 +121,10 @@ def _deviation(vector: Array) -> Array:
 
 def _newton_step(problem: Problem, dynamics: Dynamics, point: _Point, sight: _Sight) -> _Point:
     values, residual, discount = point.values, sight.residual, problem.discount
-    trusted = _deviation(residual - point.forecast) <= point.allowance
+    trusted = _deviation(sight.surprise) <= point.allowance
     grown = jnp.minimum(_GROWTH * jnp.maximum(point.reach, 0.25), 100 / (1 - discount))
-    reach = jnp.where(trusted, grown, jnp.maximum(point.reach / _GROWTH, 1e-3))
-    step, forecast = dynamics.follow(problem, sight.policy, residual, reach / (1 + reach))
+    reach = jnp.where(trusted, grown, point.reach / _GROWTH)
+    step = dynamics.follow(problem, sight.policy, residual, reach)
 
     span = jnp.ptp(residual)
     is_record = span <= (1 + discount) / 2 * point.record
@@ -140,7 +137,7 @@ def _newton_step(problem: Problem, dynamics: Dynamics, point: _Point, sight: _Si
         centred(jnp.where(setback, refuge, values + step)),
         point.slack,
         jnp.where(setback, 0, reach),
-        forecast,
+        sight.policy,
         allowance,
         record,
         refuge,
