@@ -16,8 +16,19 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from jaxrl_tab._core.reductions import SHORT, fused_max
 from jaxrl_tab._core.resolvent import look_up
 
+VECTOR = 32
+"""On a CPU, a loop over fewer problems does not vectorise."""
+_CPU_TABLE_BYTES = 2**17
+
 stored = lax.optimization_barrier
 """Without this, XLA computes a small result again inside each loop that reads it."""
+
+
+def cpu_chunk(table_bytes: int, in_lanes: bool, most: int) -> int:
+    """How many problems to pivot at once, so that their tables stay in the cache."""
+    count = min(most, _CPU_TABLE_BYTES // table_bytes)
+    # An odd number of vectors keeps a table's rows from evicting each other.
+    return (max(count // VECTOR - 1, 0) | 1) * VECTOR if in_lanes else max(count, 1)
 
 
 def side_by_side(array: Array) -> Array:

@@ -10,14 +10,12 @@ from jax import Array
 
 from jaxrl_tab import _kernels
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
-from jaxrl_tab._core.lanes import side_by_side
+from jaxrl_tab._core.lanes import VECTOR, cpu_chunk, side_by_side
 from jaxrl_tab._core.reductions import SHORT
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 from jaxrl_tab.games._minimax import careful, pivoting
 from jaxrl_tab.games._minimax.certificate import Found, Game, Vertex, judge, normalise
 
-_LANE_MULTIPLE = 32
-_CPU_TABLE_BYTES = 2**17
 _MOST_LANES = 992
 
 
@@ -42,16 +40,13 @@ def _solve_batch(games: Game, shape: tuple[int, ...], platform: str) -> Found:
     size, side = rows * columns * games.payoffs.dtype.itemsize, max(rows, columns)
     budget = scratch_budget(platform, games)
     by_kernel = platform == "cuda" and _kernels.serves_game(rows, columns)
-    if platform != "cpu":
-        in_lanes, chunker = side <= (8 if by_kernel else 16), Chunker(shape, budget)
-    elif in_lanes := side <= SHORT and count >= _LANE_MULTIPLE:
-        # An odd number of vectors keeps a table's rows from evicting each other from the cache.
-        vectors = min(_MOST_LANES, _CPU_TABLE_BYTES // size) // _LANE_MULTIPLE
-        chunker = Chunker(shape, (max(vectors - 1, 0) | 1) * _LANE_MULTIPLE * 3 * size)
+    if platform == "cpu":
+        in_lanes = side <= SHORT and count >= VECTOR
+        chunker = Chunker(shape, 3 * size * cpu_chunk(size, in_lanes, _MOST_LANES))
     else:
-        chunker = Chunker(shape, 3 * _CPU_TABLE_BYTES)
+        in_lanes, chunker = side <= (8 if by_kernel else 16), Chunker(shape, budget)
     quick = functools.partial(_quick, in_lanes, by_kernel)
-    multiple = _LANE_MULTIPLE if in_lanes else 1
+    multiple = VECTOR if in_lanes else 1
     found = chunker.update(quick, games, _blank((count,), games), None, 2 * size, multiple)
     chunker = Chunker(shape, budget // 64 if platform == "cpu" else budget)  # Few games need it.
     found = chunker.update(each(careful.finish), games, found, ~found.settled, 8 * size + 2048)

@@ -15,6 +15,8 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread
 from jaxrl_tab._core.lanes import (
+    VECTOR,
+    cpu_chunk,
     largest,
     largest_over,
     pick,
@@ -29,10 +31,8 @@ from jaxrl_tab.games._nash.pivoting import first_largest, follow_path
 from jaxrl_tab.games._nash.support import Found
 from jaxrl_tab.games.incentives import Arrays, Incentives
 
-_LANE_MULTIPLE = 32
 _MOST_IN_LANES = 28
 """The most actions at which games are faster side by side than one after another."""
-_CPU_TABLE_BYTES = 2**17
 _MOST_LANES = 480
 
 
@@ -51,11 +51,10 @@ def find(request: Request) -> Found:
 def _solve_batch(requests: Request, batch: tuple[int, ...], platform: str) -> Found:
     count, (rows, columns) = math.prod(batch), requests.payoffs[0].shape[-2:]
     size = 2 * rows * columns * requests.payoffs[0].dtype.itemsize
-    in_lanes = max(rows, columns) <= _MOST_IN_LANES and count >= _LANE_MULTIPLE
-    budget, multiple = scratch_budget(platform, requests), _LANE_MULTIPLE if in_lanes else 1
+    in_lanes = max(rows, columns) <= _MOST_IN_LANES and count >= VECTOR
+    budget, multiple = scratch_budget(platform, requests), VECTOR if in_lanes else 1
     if platform == "cpu":
-        # An odd number of vectors keeps a table's rows from evicting each other from the cache.
-        budget = 4 * size * multiple * (min(_MOST_LANES, _CPU_TABLE_BYTES // size) // multiple | 1)
+        budget = 4 * size * cpu_chunk(size, in_lanes, _MOST_LANES)
     blank = Found.blank(requests.payoffs[0][(0,) * len(batch)], (count,))
     limits = jnp.broadcast_to(requests.max_steps, batch).ravel()
 
