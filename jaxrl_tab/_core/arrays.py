@@ -1,5 +1,6 @@
 """Turn what users pass into JAX arrays."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -38,6 +39,13 @@ def as_array(name: str, value: Any, *, floating: bool = False) -> Any:
             if not -(2**31) <= int(extreme) < 2**31:
                 raise InvalidModelError(f"{name} holds {extreme}, which does not fit in 32 bits")
     return jnp.array(array)
+
+
+def as_step_limit(value: Any) -> Any:
+    """`max_steps`, where a number may be a float or beyond 32 bits."""
+    if isinstance(value, numbers.Real):
+        return int(min(float(value), 2**31 - 1))
+    return as_array("max_steps", value)
 
 
 def check_kind(name: str, array: Any, kind: str) -> None:

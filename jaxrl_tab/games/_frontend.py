@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.arrays import as_array, as_step_limit
 from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import unchecked_replace
@@ -100,8 +99,8 @@ def run(task: Task, remedies: Mapping[Status, str] | None = None, **given: Any) 
 
 
 def _converted(name: str, argument: Given) -> Any:
-    if name == "max_steps" and isinstance(argument.value, numbers.Real):
-        return int(min(float(argument.value), 2**31 - 1))
+    if name == "max_steps":
+        return as_step_limit(argument.value)
     convert = per_player if isinstance(argument.axes, list) else as_array
     return convert(name, argument.value, floating=argument.floating)
 

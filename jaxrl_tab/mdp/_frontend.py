@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import numbers
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.arrays import as_array, as_step_limit
 from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab._core.status import InvalidModelError, Status
@@ -17,7 +16,7 @@ from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.time_varying import TimeVarying
 from jaxrl_tab.models.validation import Prepared
 
-_COUNTS = ("policy", "max_steps", "key")
+_NOT_CAST = ("policy", "key")
 REMEDIES = {
     Status.MAX_STEPS: "ran out of steps; raise max_steps, or resume tab.solve with init=values",
     Status.STALLED: "reached the rounding floor; use float64, a larger tol or a smaller discount",
@@ -81,9 +80,9 @@ def run(algorithm: Algorithm, mdp: Model | TimeVarying, **arguments: tuple[Any, 
 
 
 def _argument(name: str, value: Any) -> Any:
-    if name == "max_steps" and isinstance(value, numbers.Real):
-        return int(min(float(value), 2**31 - 1))
-    return as_array(name, value, floating=name not in _COUNTS)
+    if name == "max_steps":
+        return as_step_limit(value)
+    return as_array(name, value, floating=name not in _NOT_CAST)
 
 
 def finished(model: Prepared, result: Any) -> tuple[Any, Array]:

@@ -1,13 +1,12 @@
 """The values of given policies in one game, which are those of an MDP for each player."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab.games._markov.players import checked, probabilities
+from jaxrl_tab.games._markov.players import checked, probabilities, with_time
 from jaxrl_tab.games.solutions import GameEvaluation
 from jaxrl_tab.mdp._fixed_point import certified_values
 from jaxrl_tab.mdp._horizon import horizon_values
@@ -24,9 +23,7 @@ def evaluate_one(
     legal, zero_sum = players.model.legal, isinstance(game, ZeroSumGame)
 
     def at_each_step(policy: Array, mask: Array) -> Array:
-        rank = 1 + jnp.issubdtype(policy.dtype, jnp.floating)
-        steps = policy if policy.ndim > rank else policy[None]
-        return jax.vmap(functools.partial(probabilities, legal=mask, model=players.model))(steps)
+        return jax.vmap(lambda x: probabilities(x, mask, players.model))(with_time(policy))
 
     if "distribution" in arrays:
         policy = at_each_step(arrays["distribution"].reshape(-1, *legal.shape), legal)

@@ -87,24 +87,25 @@ def _policy_faults(game: MarkovGame, policies: Any, distribution: Any) -> list[F
     masks = game.masks()
     terminal = jnp.zeros_like(masks[0][:, 0]) if game.terminal is None else game.terminal
 
-    def at_any_step(policy: Array, legal: Array, rank: int) -> list[Fault]:
-        steps = policy.reshape(-1, *policy.shape[policy.ndim - rank :])
-        faults = jax.vmap(lambda x: list(policy_faults(x, legal, terminal)))(steps)
+    def at_any_step(policy: Array, legal: Array) -> list[Fault]:
+        faults = jax.vmap(lambda x: list(policy_faults(x, legal, terminal)))(with_time(policy))
         return [x.at_worst_step() for x in faults]
 
     if distribution is not None:
         legal = joint(masks).reshape(len(terminal), -1)
-        return game.by_player(at_any_step(distribution.reshape(-1, *legal.shape), legal, 2))
+        return game.by_player(at_any_step(distribution.reshape(-1, *legal.shape), legal))
     return [
         dataclasses.replace(fault, axes=("S", axis)).about(f"player {i}")
         for i, axis in enumerate(action_axes(len(masks)))
         if policies[i] is not None
-        for fault in at_any_step(policies[i], masks[i], 1 + _is_mixed(policies[i]))
+        for fault in at_any_step(policies[i], masks[i])
     ]
 
 
-def _is_mixed(policy: Array) -> bool:
-    return jnp.issubdtype(policy.dtype, jnp.floating)
+def with_time(policy: Array) -> Array:
+    """Actions or probabilities with a first axis for time, of length 1 if they had none."""
+    rank = 1 + jnp.issubdtype(policy.dtype, jnp.floating)
+    return policy if policy.ndim > rank else policy[None]
 
 
 def probabilities(policy: Array, legal: Array, model: Prepared) -> Array:

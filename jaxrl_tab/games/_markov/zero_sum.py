@@ -18,6 +18,7 @@ from jaxrl_tab.games._markov.newton import Estimate
 from jaxrl_tab.games._markov.players import Players, checked
 from jaxrl_tab.games._minimax.derivative import strategy_tangents
 from jaxrl_tab.games.solutions import ZeroSumSolution
+from jaxrl_tab.mdp._answer import held_backup
 from jaxrl_tab.mdp._dynamics import continuation, final_values, resolve
 from jaxrl_tab.mdp._search.problem import Problem, Settings, step_limit
 from jaxrl_tab.models.normal_form import joint
@@ -78,17 +79,13 @@ def _(search: _Search, primals: Any, tangents: Any) -> tuple[Estimate, Estimate]
     values, x, y = (jnp.where(sound, finite(z), 0) for z in (found.values, *found.vertex[:2]))
     policy, cleaned = joint([x, y]).reshape(found.q_values.shape), players.model.only_if(sound)
 
-    def backup(model: Any, values: Array, policy: Array) -> tuple[Array, Array]:
-        q_values = model.rewards + continuation(model, values)
-        return (policy * q_values).sum(1), q_values
-
     def replay(model: Any) -> tuple[Array, Array]:
         model = model.only_if(sound)
         if search.horizon is None:
-            return backup(model, values, policy)
+            return held_backup(model, None, values, policy, None)
 
         def step(values: Array, policy: Array) -> tuple[Array, Any]:
-            both = backup(model, values, policy)
+            both = held_backup(model, None, values, policy, None)
             return both[0], both
 
         earlier, q_values = jax.lax.scan(step, final_values(model), policy, reverse=True)[1]
