@@ -93,11 +93,24 @@ def _policies(game):
     return jax.nn.softmax(rows), jax.nn.softmax(rewards.sum(-2))
 
 
-def _repeated(game):
-    own = [
+def _memories(game):
+    return [
         repeated.memory_one(jax.nn.sigmoid(_flat(game, jnp.nan_to_num(x)))) for x in game.payoffs
     ]
-    return repeated.evaluate(game, own, 0.9, noise=0.1).payoffs
+
+
+def _repeated(game):
+    return repeated.evaluate(game, _memories(game), 0.9, noise=0.1).payoffs
+
+
+def _tournament(game):
+    entrants = repeated.Automaton(jnp.stack([x.outputs for x in _memories(game)], -3), None)
+    return repeated.tournament(game, entrants, 0.9).scores
+
+
+def _responses(game):
+    own = [jax.nn.softmax(jnp.nan_to_num(game.payoffs[0]).sum(axis)) for axis in (-1, -2)]
+    return tab.games.best_responses(game, own).payoffs
 
 
 def _tree(game):
@@ -160,6 +173,21 @@ CONTRACTS = {
     "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
 }
+
+WRAPPERS = {
+    "security_levels": _equilibrium(tab.games.security_levels),
+    "best_responses": Contract(_responses, Matrices(), shares=False),
+    "shapley_iteration": Contract(lambda g: tab.games.shapley_iteration(g).values, Games()),
+    "exploitability": Contract(
+        lambda g: tab.games.exploitability(g, _policies(g)).gains, Games(False), shares=False
+    ),
+    "repeated-average_payoffs": Contract(
+        lambda g: repeated.average_payoffs(g, _memories(g)).payoffs, Matrices((2, 2)), shares=False
+    ),
+    "repeated-tournament": Contract(_tournament, Matrices((2, 2)), shares=False),
+}
+"""These are built on the others. All their checks are left to `pytest -m exhaustive`."""
+CONTRACTS |= WRAPPERS
 
 AT_DISCOUNT_ONE = ("solve", "evaluate", "solve-total", "occupancy", "successor_features")
 """These compile the search for discount 1, which the other solvers share."""

@@ -9,13 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.contract.registry import AT_DISCOUNT_ONE, CONTRACTS, VARIANTS
+from tests.contract.registry import AT_DISCOUNT_ONE, CONTRACTS, VARIANTS, WRAPPERS
 
 BATCH = (2, 3)
 CLOSE = {"rtol": 3e-4, "atol": 3e-4}
 
 
-@pytest.fixture(params=CONTRACTS)
+def marked(names, exhaustive):
+    return [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in exhaustive)) for x in names]
+
+
+@pytest.fixture(params=marked(CONTRACTS, WRAPPERS))
 def contract(request):
     if request.param not in AT_DISCOUNT_ONE:
         request.getfixturevalue("discounted_only")
@@ -23,8 +27,7 @@ def contract(request):
 
 
 def dear_check(names):
-    marked = [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in VARIANTS)) for x in names]
-    return pytest.mark.parametrize("contract", marked, indirect=True)
+    return pytest.mark.parametrize("contract", marked(names, {*VARIANTS, *WRAPPERS}), indirect=True)
 
 
 def floating_fields(model):
@@ -134,4 +137,5 @@ def test_lowers_in_its_own_precision_with_full_products(contract, x64):
     assert products or getattr(contract.source, "kind", "sparse") == "sparse"
     assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
     assert "callback" not in program
-    assert not re.search(r"\dxf64>", cuda)  # JAX's own SVD for a TPU has float64 constants.
+    uses_svd = contract is CONTRACTS["approximate_equilibrium"]  # JAX's has float64 on a TPU.
+    assert not re.search(r"\dxf64>", cuda if uses_svd else program)
