@@ -1,4 +1,4 @@
-from . import games, mdp, problems
+from . import games, learn, mdp, problems
 from ._core.status import ConvergenceWarning, InvalidModelError, Status
 from ._dispatch import evaluate, solve
 from .io.files import load, save
@@ -38,6 +38,7 @@ __all__ = [
     "from_gymnasium",
     "games",
     "iter_chunks",
+    "learn",
     "load",
     "map_chunks",
     "mdp",

@@ -9,6 +9,10 @@ from jax.custom_derivatives import SymbolicZero
 
 def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     """The tangent of `function(primal)`, with no work for leaves whose tangent is symbolic zero."""
+    return value_and_partial_jvp(function, primal, tangent)[1]
+
+
+def value_and_partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     leaves, structure = jax.tree.flatten(primal)
     tangents = jax.tree.leaves(tangent)
     moving = [i for i, x in enumerate(tangents) if not _is_zero(x)]
@@ -19,7 +23,7 @@ def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> An
             jax.tree.unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)])
         )
 
-    return jax.jvp(of_moving, [leaves[i] for i in moving], [tangents[i] for i in moving])[1]
+    return jax.jvp(of_moving, [leaves[i] for i in moving], [tangents[i] for i in moving])
 
 
 def zero_tangent(array: jax.Array) -> Any:

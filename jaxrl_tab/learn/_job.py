@@ -1,0 +1,172 @@
+"""The compiled part of training: check one run's inputs, run it, and judge the outcome."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrl_tab._core.precision import finite, working_dtype
+from jaxrl_tab._core.status import InvalidModelError, Status
+from jaxrl_tab._core.wide import Wide
+from jaxrl_tab.learn import _run
+from jaxrl_tab.learn._dice import Dice, Stream
+from jaxrl_tab.learn._settings import Settings, setting
+from jaxrl_tab.learn._walk import walker
+from jaxrl_tab.learn._worlds.base import Breach, Estimates, Exact, World
+from jaxrl_tab.learn.protocol import Agent, Task
+from jaxrl_tab.learn.results import RunState, Training
+from jaxrl_tab.mdp._frontend import blanked
+from jaxrl_tab.models.faults import Fault, none_broken
+
+_DIVERGENCE = 10
+REMEDIES = {
+    Status.DIVERGED: "learned values far beyond any return; lower the step size, or with "
+    "features use a gradient method or an averager"
+}
+
+
+class Options(Settings):
+    episode_length: Any = setting(None, low=1, floating=False)
+    reward_noise: Any = setting(None, low=0)
+
+
+class Inputs(NamedTuple):
+    key: Array
+    agent: Agent
+    model: Any
+    options: Options
+    exact: Exact | None
+    state: RunState | None
+
+
+class Job(NamedTuple):
+    """All that is static about a call."""
+
+    world: type[World]
+    steps: int
+    interval: int
+    progress: bool
+
+    def ranks(self, inputs: Inputs) -> Inputs:
+        _, agent, model, options, exact, state = inputs
+        if exact is not None:
+            exact = Exact(*map(len, self.world.exact_axes(model)))
+        return Inputs(
+            0, agent.ranks(), self.world.ranks(model), options.ranks(), exact, state_ranks(state)
+        )  # type: ignore[arg-type]
+
+    def cast(self, inputs: Inputs) -> Inputs:
+        key, agent, model, options, exact, state = inputs
+        dtype = working_dtype(*jax.tree.leaves(model))
+        exact = jax.tree.map(lambda x: x.astype(dtype), exact)
+        model = self.world.cast(model, dtype)
+        return Inputs(key, agent.cast(dtype), model, options.cast(dtype), exact, state)
+
+    def state_axis(self, inputs: Inputs, shape: tuple[int, ...]) -> None:
+        return None
+
+    def faults(self, inputs: Inputs) -> list[Fault]:
+        return self._train(inputs)[1]
+
+    def one_problem(self, _: Any, inputs: Inputs) -> tuple[Training, Array]:
+        return concluded(*self._train(inputs))
+
+    def _train(self, inputs: Inputs) -> tuple[Training, list[Fault]]:
+        key, agent, model, options, exact, state = inputs
+        world = self.world(model)
+        faults = [*world.faults, *options.range_faults(), *agent_faults(agent, world.task)]
+        agent, options = agent.within_range(), options.within_range()
+        exact = jax.tree.map(lambda x: jnp.where(none_broken(world.faults), x, 0), exact)
+        dice = Dice.before_first_step(key)
+        learner = agent.init(dice.key(Stream.AGENT), world.task)
+        place = world.start(dice)
+        reward = world.no_reward()
+        run = first_state(learner, place, reward, world.estimates(agent, learner))
+        if state is not None:
+            run = resumed(run, state)
+            message = "the run has taken {value} steps, and cannot pass 2147483647"
+            faults.append(Fault(run.steps > 2**31 - 1 - self.steps, message, run.steps))
+        rules = _run.Rules(
+            dice.words,
+            world.episode_length if options.episode_length is None else options.episode_length,
+            options.reward_noise,
+            None if exact is None else world.regrets(agent, exact),
+        )
+        like = (run, _run.Sums(reward, reward, reward, run.steps))
+        step = functools.partial(_run.step, agent, world, rules)
+        walk = walker(step, like, _run.block_length(self.interval))
+        measure = _run.measurer(agent, world, exact)
+        run, curves = _run.course(walk, measure, run, self.steps, self.interval)
+        if rules.regrets is None:
+            curves = dataclasses.replace(curves, regret=None)
+        estimates = world.estimates(agent, run.agent)
+        diverged = has_diverged(estimates, run, world.task)
+        result = Training(**estimates._asdict(), curves=curves, state=run, diverged=diverged)
+        return result, faults + breach_faults(run.breach)
+
+
+def state_ranks(state: RunState | None) -> Any:
+    if state is None:
+        return None
+    if not isinstance(state, RunState):
+        raise TypeError(f"state must be an earlier result's state, not a {type(state).__name__}")
+    return jax.tree.map(lambda x: jnp.ndim(x) - jnp.ndim(state.steps), state)
+
+
+def agent_faults(agent: Agent, task: Task) -> list[Fault]:
+    agent.check_sizes({"S": task.observations, "A": task.actions})
+    return [*agent.range_faults(), *agent.faults(task)]
+
+
+def breach_faults(breach: Array) -> list[Fault]:
+    return [Fault(breach & int(x) != 0, x.explain(), breach) for x in reversed(Breach)]
+
+
+def first_state(learner: Any, place: Any, reward: Array, estimates: Estimates) -> RunState:
+    zero = jnp.int32(0)
+    scale = finite(_size(estimates)).astype(reward.dtype)
+    state = RunState(learner, zero, place, zero, reward, Wide.of(reward), scale, zero)
+    # A weak type would make the loops' types differ between their first and later steps.
+    return jax.tree.map(lambda x: (y := jnp.asarray(x)).astype(y.dtype), state)
+
+
+def resumed(fresh: RunState, state: RunState) -> RunState:
+    def layout(tree: Any) -> Any:
+        return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
+
+    if state.place is None:  # After `replay`, which has no environment.
+        state = fresh._replace(agent=state.agent, scale=state.scale, breach=state.breach)
+    if layout(state) != layout(fresh):
+        raise InvalidModelError(
+            "state comes from another kind of agent, size of model or precision"
+        )
+    return state
+
+
+def _size(estimates: Estimates) -> Array:
+    """The largest estimate. Illegal actions have -inf, and the values then show a real one."""
+    tables = [jnp.where(x == -jnp.inf, 0, x) for x in jax.tree.leaves(estimates.q_values)]
+    sizes = [jnp.abs(x).max() for x in (*tables, *jax.tree.leaves(estimates.values))]
+    return lax.stop_gradient(functools.reduce(jnp.maximum, sizes, jnp.float32(0)))
+
+
+def has_diverged(estimates: Estimates, run: RunState, task: Task) -> Array:
+    """Whether the state holds NaN, or an estimate is well past any that the rewards allow."""
+    span = jnp.minimum(1 / (1 - lax.stop_gradient(task.discount)), run.steps + 1)
+    numbers = (x for x in jax.tree.leaves(run.agent) if jnp.issubdtype(x.dtype, jnp.floating))
+    sound = _size(estimates) <= _DIVERGENCE * span * run.scale
+    return ~functools.reduce(jnp.logical_and, (~jnp.isnan(x).any() for x in numbers), sound)
+
+
+def concluded(result: Training, faults: list[Fault]) -> tuple[Training, Array]:
+    """An invalid run's results are blanked. Its state keeps the flag, so it cannot be resumed."""
+    valid = none_broken(faults)
+    state = result.state._replace(breach=result.state.breach | Breach.EARLIER.unless(valid))
+    result = jax.tree.map(
+        functools.partial(blanked, valid), dataclasses.replace(result, state=None)
+    )  # type: ignore[arg-type]
+    status = jnp.where(result.diverged, Status.DIVERGED.value, Status.CONVERGED.value)
+    return dataclasses.replace(result, state=state), jnp.where(valid, status, Status.INVALID.value)

@@ -1,0 +1,106 @@
+"""Numbers that change as an agent learns: step sizes, chances of exploring and temperatures."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core.pytree import STATIC
+from jaxrl_tab.learn._settings import Settings, setting
+
+
+class Clock(NamedTuple):
+    """What a rate may depend on."""
+
+    visits: Array
+    """Earlier visits: to the entry for a step size, and to the state for exploration."""
+    steps: Array
+    """Earlier steps of the run."""
+    horizon: Array
+    """The task's. It has the type of the rate."""
+
+
+class Rate(Settings, abc.ABC):
+    @abc.abstractmethod
+    def at(self, clock: Clock) -> Array: ...
+
+
+class Decay(Rate):
+    """The base of the rates that fall from `initial` as the visits n pass `scale`.
+
+    Attributes:
+        initial: The rate at the first visit.
+        scale: By default the task's horizon, which is about 1/(1-γ).
+    """
+
+    initial: Any = 1.0
+    scale: Any = setting(None, positive=True)
+
+    NUMBER = "initial"
+
+    def age(self, clock: Clock) -> Array:
+        """1 + n/scale."""
+        scale = clock.horizon if self.scale is None else self.scale
+        return 1 + clock.visits.astype(clock.horizon.dtype) / scale
+
+
+class Harmonic(Decay):
+    """initial / (1 + n/scale). As a step size, `Harmonic(scale=1)` takes the mean of the targets.
+
+    The default scale forgets early targets as fast as the discount does (Wainwright, 2019).
+    """
+
+    def at(self, clock: Clock) -> Array:
+        return self.initial / self.age(clock)
+
+
+class InverseSqrt(Decay):
+    """initial / √(1 + n/scale)."""
+
+    def at(self, clock: Clock) -> Array:
+        return self.initial / jnp.sqrt(self.age(clock))
+
+
+class Polynomial(Decay):
+    """initial / (1 + n/scale)^power. As a step size it converges if `power` is in (0.5, 1]."""
+
+    power: Any = setting(0.8, low=0)
+
+    def at(self, clock: Clock) -> Array:
+        return self.initial * self.age(clock) ** -self.power
+
+
+class ByVisits(Rate):
+    """`function(n)`, where n counts the earlier visits, and so is 0 at first."""
+
+    function: Callable[[Array], Any] = dataclasses.field(metadata=STATIC)
+
+    def at(self, clock: Clock) -> Array:
+        return self.function(clock.visits)
+
+
+class Schedule(Rate):
+    """`function(t)` of the run's earlier steps, as in optax. A bare function becomes one."""
+
+    function: Callable[[Array], Any] = dataclasses.field(metadata=STATIC)
+
+    def at(self, clock: Clock) -> Array:
+        return self.function(clock.steps)
+
+
+def _scheduled(value: Any) -> Any:
+    return Schedule(value) if callable(value) else value
+
+
+def rate(default: Any, high: float = math.inf) -> Any:
+    """A field for a constant, a schedule or a `Rate`."""
+    return setting(default, low=0, high=high, convert=_scheduled)
+
+
+def current(value: Any, clock: Clock) -> Array:
+    """What such a field comes to now."""
+    return jnp.asarray(value.at(clock) if isinstance(value, Rate) else value, clock.horizon.dtype)

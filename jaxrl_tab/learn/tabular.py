@@ -1,0 +1,116 @@
+"""What the agents that keep a table of action values have in common."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab.learn import _actions, _tables
+from jaxrl_tab.learn._settings import setting
+from jaxrl_tab.learn.exploration import Choice, EpsilonGreedy, Exploration, Outlook
+from jaxrl_tab.learn.protocol import Agent, Task, Transition
+from jaxrl_tab.learn.rates import Harmonic, InverseSqrt, current, rate
+from jaxrl_tab.models.faults import Fault
+
+
+class Table(NamedTuple):
+    """The state of a tabular agent."""
+
+    q_values: Array
+    tries: Array
+    """`[S, A]` how often each action was taken."""
+    outlook: Outlook
+    memory: Any = None
+    """Whatever else the agent needs."""
+
+
+class Explorer(Agent):
+    """The base of agents that act by an `Exploration` on the values in a `Table`."""
+
+    _: dataclasses.KW_ONLY
+    exploration: Exploration = EpsilonGreedy()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.exploration, float):
+            raise TypeError(f"exploration must be a rule, as in EpsilonGreedy({self.exploration})")
+
+    def q_values(self, state: Table) -> Array:
+        return state.q_values
+
+    def faults(self, task: Task) -> list[Fault]:
+        return self.exploration.faults(task)
+
+    def choice(self, state: Table, observation: Any, legal: Array | None) -> Choice:
+        values, tries = (_tables.row(x, observation) for x in (state.q_values, state.tries))
+        return Choice(values, _actions.all_if_none(legal, len(values)), tries, state.outlook)
+
+    def act(self, state: Table, key: Array, observation: Any, legal: Array | None = None) -> Array:
+        return self.exploration.choose(self.choice(state, observation, legal), key)
+
+
+class TabularAgent(Explorer):
+    """The base of agents that move entries of Q towards targets.
+
+    Attributes:
+        step_size: A constant, an optax schedule, or a rate that falls with each entry's visits.
+            With the defaults, the estimates converge to the true values.
+        exploration: How to act on the estimates.
+        initial_value: The first estimate of every entry.
+        initial_table: `[..., S, A]`, added to that.
+    """
+
+    _: dataclasses.KW_ONLY
+    step_size: Any = rate(Harmonic())
+    initial_value: Any = 0.0
+    initial_table: Any = setting(None, axes="SA")
+
+    def init(self, key: Array, task: Task) -> Table:
+        q_values = jnp.full(task.shape, self.initial_value, task.dtype)
+        if self.initial_table is not None:
+            q_values += self.initial_table.astype(task.dtype)
+        return Table(q_values, jnp.zeros(task.shape, jnp.int32), Outlook.of(task))
+
+    def greedy_value(self, state: Table, step: Transition) -> Array:
+        """The largest Q(s′, ·)."""
+        following = self.choice(state, step.next_observation, step.next_legal)
+        return _actions.best(self.exploration.hopes(following), following.legal)
+
+    def expected_value(self, state: Table, step: Transition) -> Array:
+        """The mean of Q(s′, ·) over the agent's own choice of action."""
+        following = self.choice(state, step.next_observation, step.next_legal)
+        return _actions.mean(self.exploration.hopes(following), self.exploration.weights(following))
+
+    def entry(self, state: Table, step: Transition) -> tuple[Array, Array, Array]:
+        """Q(s, a), its earlier visits and its step size."""
+        value, visits = (
+            _actions.pick(_tables.row(x, step.observation), step.action)
+            for x in (state.q_values, state.tries)
+        )
+        return value, visits, current(self.step_size, state.outlook.clock(visits))
+
+    def moved(self, state: Table, step: Transition, next_value: Array) -> Table:
+        """After Q(s, a) ← Q(s, a) + α·[r + γ·next_value - Q(s, a)]."""
+        value, visits, size = self.entry(state, step)
+        return visited(state, step, value + size * (step.target(next_value) - value), visits)
+
+
+class OnPolicyAgent(TabularAgent):
+    """The base of agents that learn the values of their own exploring policy.
+
+    Those are near the optimal values only once ε is small, so by default it is 1/√(1 + n/10).
+    """
+
+    _: dataclasses.KW_ONLY
+    exploration: Exploration = EpsilonGreedy(InverseSqrt(scale=10.0))
+
+
+def visited(state: Table, step: Transition, value: Array, visits: Array) -> Table:
+    """With this new Q(s, a), and one more than these `visits` to it."""
+    place, value, visits = _tables.after_reading(((step.observation, step.action), value, visits))
+    return state._replace(
+        q_values=_tables.put(state.q_values, place, value),
+        tries=_tables.put(state.tries, place, visits + 1),
+        outlook=state.outlook.older(),
+    )
