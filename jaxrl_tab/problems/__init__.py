@@ -10,6 +10,14 @@ from jaxrl_tab.problems.episodic import four_by_three, gambler
 from jaxrl_tab.problems.football import soccer
 from jaxrl_tab.problems.grid import grid_world
 from jaxrl_tab.problems.grid_games import chicken_grid, coordination_grid
+from jaxrl_tab.problems.learning import (
+    baird_star,
+    bandit,
+    cliff_walking,
+    five_state_chain,
+    random_walk,
+    river_swim,
+)
 from jaxrl_tab.problems.operations import forest, inventory, queue
 from jaxrl_tab.problems.random import dense_random, garnet, ring, sparse_garnet
 from jaxrl_tab.problems.random_games import (
@@ -20,12 +28,16 @@ from jaxrl_tab.problems.random_games import (
 from jaxrl_tab.problems.rental import car_rental
 
 __all__ = [
+    "baird_star",
+    "bandit",
     "bus_engine",
     "car_rental",
     "chicken",
     "chicken_grid",
+    "cliff_walking",
     "coordination_grid",
     "dense_random",
+    "five_state_chain",
     "forest",
     "four_by_three",
     "gambler",
@@ -36,8 +48,10 @@ __all__ = [
     "queue",
     "random_game",
     "random_stochastic_game",
+    "random_walk",
     "random_zero_sum_game",
     "ring",
+    "river_swim",
     "savings",
     "soccer",
     "sparse_garnet",
