@@ -9,6 +9,7 @@ from .models.mdp import MDP
 from .models.names import GameNames, Names
 from .models.normal_form import NormalFormGame
 from .models.operator import OperatorMDP
+from .models.pomdp import POMDP
 from .models.sparse import SparseMDP
 from .models.stacking import pad, stack
 from .models.stochastic_games import StochasticGame, ZeroSumGame
@@ -19,6 +20,7 @@ from .scale.placement import shard
 
 __all__ = [
     "MDP",
+    "POMDP",
     "ConvergenceWarning",
     "Evaluation",
     "GameNames",

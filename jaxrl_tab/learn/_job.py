@@ -99,7 +99,7 @@ class Job(NamedTuple):
         step = functools.partial(_run.step, agent, world, rules)
         walk = walker(step, like, _run.block_length(self.interval))
         measure = _run.measurer(agent, world, exact)
-        run, curves = _run.course(walk, measure, run, self.steps, self.interval)
+        run, curves = _run.course(walk, measure, run, self.steps, self.interval, self.progress)
         if rules.regrets is None:
             curves = dataclasses.replace(curves, regret=None)
         estimates = world.estimates(agent, run.agent)
@@ -138,7 +138,9 @@ def resumed(fresh: RunState, state: RunState) -> RunState:
         return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
 
     if state.place is None:  # After `replay`, which has no environment.
-        state = fresh._replace(agent=state.agent, scale=state.scale, breach=state.breach)
+        state = fresh._replace(
+            agent=state.agent, steps=state.steps, scale=state.scale, breach=state.breach
+        )
     if layout(state) != layout(fresh):
         raise InvalidModelError(
             "state comes from another kind of agent, size of model or precision"

@@ -1,6 +1,5 @@
 """One run: a step of it, and its course through the intervals that are recorded."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.wide import Wide
+from jaxrl_tab.learn import _progress
 from jaxrl_tab.learn._dice import Dice
 from jaxrl_tab.learn._worlds.base import Breach, Exact, World
 from jaxrl_tab.learn.protocol import Agent, Transition
@@ -45,7 +45,7 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
     dice = Dice(rules.words, run.steps)
     observation, legal = world.observe(run.place)
     action = agent.act(run.agent, dice.agent_key(), observation, legal)
-    action = lax.optimization_barrier(jnp.asarray(action, jnp.int32))
+    action = lax.optimization_barrier(world.taken(run.place, jnp.asarray(action, jnp.int32)))
     outcome = world.step(run.place, action, dice)
     outcome = outcome._replace(place=lax.optimization_barrier(outcome.place))
     reward = outcome.reward
@@ -69,7 +69,7 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
     run_after = run._replace(
         agent=agent.update(run.agent, transition),
         steps=run.steps + 1,
-        place=jax.tree.map(functools.partial(jnp.where, ended), world.start(dice), outcome.place),
+        place=world.next_place(outcome, ended, dice),
         episode_steps=jnp.where(ended, 0, run.episode_steps + 1),
         episode_reward=jnp.where(ended, 0, earned),
         scale=jnp.maximum(run.scale, lax.stop_gradient(jnp.abs(reward).max())),
@@ -83,7 +83,12 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
 
 
 def course(
-    walk: Walk, measure: Callable[[Any], dict[str, Any]], run: RunState, steps: int, interval: int
+    walk: Walk,
+    measure: Callable[[Any], dict[str, Any]],
+    run: RunState,
+    steps: int,
+    interval: int,
+    progress: bool,
 ) -> tuple[RunState, Curves]:
     """Take the steps, and `measure` the agent's state after each interval."""
     blocks = -(-interval // BLOCK)
@@ -91,7 +96,9 @@ def course(
     zero = jnp.zeros_like(run.episode_reward)
     nothing = Sums(zero, zero, jnp.zeros_like(run.regret.high), jnp.zeros_like(run.steps))
 
-    def record(run: RunState, count: Array) -> tuple[RunState, Curves]:
+    def record(run: RunState, done: Array) -> tuple[RunState, Curves]:
+        count = jnp.minimum(steps - done, interval)
+
         @jax.checkpoint
         def block(walker: Walker, first: Array) -> tuple[Walker, None]:
             run, totals = walker
@@ -103,6 +110,8 @@ def course(
         start = Sums(Wide.of(zero), Wide.of(zero), run.regret, nothing.episodes)
         firsts = length * jnp.arange(blocks, dtype=jnp.int32)
         (run, totals), _ = lax.scan(block, (run, start), firsts)
+        if progress:
+            _progress.report(done + count, steps)
         ended = jnp.maximum(totals.episodes, 1).astype(zero.dtype)
         return run._replace(regret=totals.regret), Curves(
             steps=run.steps,
@@ -113,8 +122,9 @@ def course(
             **measure(run.agent),
         )
 
-    firsts = interval * jnp.arange(-(-steps // interval), dtype=jnp.int32)
-    return lax.scan(record, run, jnp.minimum(steps - firsts, interval))
+    if progress:
+        _progress.report(jnp.int32(0), steps)
+    return lax.scan(record, run, interval * jnp.arange(-(-steps // interval), dtype=jnp.int32))
 
 
 def block_length(interval: int) -> int:

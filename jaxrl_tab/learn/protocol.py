@@ -26,6 +26,7 @@ class Task(Settings):
         legal: `[S, A]` bool, if the legal actions of each observation are known.
         max_reward: A bound on the expected reward of a step, which optimism needs.
         episodic: Whether episodes can terminate.
+        observation_shape: That of an observation, if they are not numbered.
         game: In a game, the player's `Seat`.
     """
 
@@ -36,6 +37,7 @@ class Task(Settings):
     legal: Any = setting(None, axes="SA", floating=False)
     max_reward: Any = None
     episodic: Any = setting(False, floating=False)
+    observation_shape: tuple[int, ...] = dataclasses.field(default=(), metadata=STATIC)
     game: Any = setting(None, axes=None)
 
     def __post_init__(self) -> None:
@@ -43,6 +45,13 @@ class Task(Settings):
         vars(self)["actions"] = whole_number("actions", self.actions)
         if self.observations is not None:
             vars(self)["observations"] = whole_number("observations", self.observations)
+
+    @staticmethod
+    def of(model: Any) -> "Task":
+        """What `train` tells an agent of this model. Its arrays have the model's batch axes."""
+        from jaxrl_tab.learn._worlds import task_of  # The worlds are built on this module.
+
+        return task_of(model)
 
     @property
     def dtype(self) -> Any:

@@ -66,7 +66,7 @@ class Training:
         q_values: `[..., S, A]`; -inf where an action is illegal.
         values: `[..., S]`. A terminal state has its terminal value.
         policy: `[..., S]` greedy actions, or `[..., S, A]` probabilities.
-        curves: `Curves`, or None after `replay`.
+        curves: Measurements along the way.
         state: Pass it as `state=` to go on. `state.agent` is the agent's own.
         diverged: `[...]` whether the estimates left every plausible range.
         names: The model's names.
@@ -75,7 +75,7 @@ class Training:
     q_values: Any
     values: Any
     policy: Any
-    curves: Curves | None
+    curves: Curves
     state: RunState
     diverged: Array
     names: Any = dataclasses.field(default=None, metadata=STATIC)

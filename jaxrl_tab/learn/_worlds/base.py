@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxrl_tab._core.shapes import Shape
 from jaxrl_tab.learn import _actions
 from jaxrl_tab.learn._dice import Dice
 from jaxrl_tab.learn.protocol import Agent, Task, masked
 from jaxrl_tab.models.faults import Fault
+from jaxrl_tab.models.sampling import Flat
+
+NEVER = 2**31 - 1
+"""The length of an episode that is not truncated."""
 
 
 class Breach(enum.IntFlag):
@@ -22,13 +26,15 @@ class Breach(enum.IntFlag):
     ACTION = 2
     OBSERVATION = 4
     REWARD = 8
+    STUCK = 16
 
     def explain(self) -> str:
         return {
             Breach.EARLIER: "state comes from a run that was invalid",
             Breach.ACTION: "the agent chose an action that is not legal",
-            Breach.OBSERVATION: "an observation was not from 0 to observations - 1",
+            Breach.OBSERVATION: "an observation was not finite, or not from 0 to observations - 1",
             Breach.REWARD: "a reward was not finite",
+            Breach.STUCK: "a state that is not terminal had no legal action",
         }[self]
 
     def unless(self, holds: Array) -> Array:
@@ -124,6 +130,14 @@ class World(abc.ABC):
     @abc.abstractmethod
     def step(self, place: Any, action: Any, dice: Dice) -> Outcome: ...
 
+    def taken(self, place: Any, action: Array) -> Array:
+        """The action that happens when the agent asks for this one."""
+        return action
+
+    def next_place(self, outcome: Outcome, ended: Array, dice: Dice) -> Any:
+        """Where the next step starts."""
+        return jax.tree.map(lambda x, y: lax.select(ended, x, y), self.start(dice), outcome.place)
+
     def no_reward(self) -> Array:
         """Zero, in the shape and type of a reward."""
         return jnp.zeros((), self.task.dtype)
@@ -143,10 +157,15 @@ class World(abc.ABC):
 
     def regrets(self, agent: Agent, exact: Exact) -> Any:
         """What `regret` looks up, or None if that has no meaning."""
-        return None
+        legal = self.task.legal
+        legal = jnp.ones(self.task.shape, bool) if legal is None else legal
+        if agent.target_policy(legal) is not None:
+            return None
+        q_values = exact.q_values.reshape(legal.shape)
+        return Flat.of(jnp.where(legal, q_values.max(1, keepdims=True) - q_values, 0))
 
     def regret(self, regrets: Any, place: Any, action: Any) -> Array:
-        raise NotImplementedError
+        return regrets[self.observe(place)[0], action]
 
     def counted(self) -> Array:
         """`[S, A]`: the entries over which errors are taken."""
@@ -159,6 +178,12 @@ class World(abc.ABC):
         if estimates.values is not None:
             return distances(estimates.values, exact.values, counted.any(-1))
         return None, None
+
+
+def table_axes(observations: int | None, actions: int) -> Exact:
+    if observations is None:
+        raise TypeError("exact= needs numbered observations")
+    return Exact((observations,), (observations, actions))
 
 
 def distances(estimate: Array, exact: Array, counted: Array) -> tuple[Array, Array]:

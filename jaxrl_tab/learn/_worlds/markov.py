@@ -11,11 +11,12 @@ from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab.learn._actions import FEW
 from jaxrl_tab.learn._dice import Dice, Stream
 from jaxrl_tab.learn._tables import row
-from jaxrl_tab.learn._worlds.base import Estimates, Exact, Outcome, World
+from jaxrl_tab.learn._worlds.base import NEVER, Estimates, Exact, Outcome, World, table_axes
 from jaxrl_tab.learn.protocol import Agent, Task
 from jaxrl_tab.mdp import planners
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault, none_broken
+from jaxrl_tab.models.rows import Rows
 from jaxrl_tab.models.sampling import Flat, Lottery, Sampler
 from jaxrl_tab.models.validation import Prepared, prepare, row_faults
 
@@ -90,15 +91,19 @@ def largest_reward(prepared: Prepared) -> Array:
     return finite(largest)
 
 
+def entered(rows: Rows, taken: Array, dtype: Any) -> Array:
+    """`[S]`: the states to which the `[S, A]` actions can lead."""
+    inflow = jax.vjp(lax.stop_gradient(rows).cleaned().expect, jnp.zeros(len(taken), dtype))[1]
+    return inflow(taken.astype(dtype))[0] > 0
+
+
 def reachable(prepared: Prepared) -> Array:
     """`[S, A]`: the live actions of the states that some episode can enter."""
-    rows, live = lax.stop_gradient(prepared.rows).cleaned(), prepared.live
-    nothing = jnp.zeros_like(prepared.initial)
-    inflow = jax.vjp(rows.expect, nothing)[1]
+    live = prepared.live
 
     def widen(known: tuple[Array, Array]) -> tuple[Array, Array]:
         seen = known[0]
-        return seen | (inflow((seen[:, None] & live).astype(nothing.dtype))[0] > 0), seen
+        return seen | entered(prepared.rows, seen[:, None] & live, prepared.initial.dtype), seen
 
     def grows(known: tuple[Array, Array]) -> Array:
         return (known[0] != known[1]).any() & ~known[0].all()
@@ -108,7 +113,7 @@ def reachable(prepared: Prepared) -> Array:
 
 
 def default_episode_length(states: int) -> int:
-    return min(max(100, 10 * states), 2**31 - 1)
+    return min(max(100, 10 * states), NEVER)
 
 
 class MarkovWorld(World):
@@ -143,7 +148,7 @@ class MarkovWorld(World):
 
     @classmethod
     def exact_axes(cls, model: Model) -> Exact:
-        return Exact((model.num_states,), (model.num_states, model.num_actions))
+        return table_axes(model.num_states, model.num_actions)
 
     def start(self, dice: Dice) -> Array:
         return self.dynamics.start(dice)
@@ -163,15 +168,6 @@ class MarkovWorld(World):
         return Estimates(
             q_values, None if values is None else jnp.where(ended, worth[:, 0], values), policy
         )
-
-    def regrets(self, agent: Agent, exact: Exact) -> Flat | None:
-        if agent.target_policy(self.task.legal) is not None:
-            return None
-        gaps = exact.q_values.max(-1, keepdims=True) - exact.q_values
-        return Flat.of(jnp.where(self.prepared.live, gaps, 0))
-
-    def regret(self, regrets: Flat, place: Array, action: Array) -> Array:
-        return regrets[place, action]
 
     def counted(self) -> Array:
         return reachable(self.prepared)
