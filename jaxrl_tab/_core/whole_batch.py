@@ -77,16 +77,21 @@ def _add_axis(
     return results, [0] * len(results)
 
 
-def lower_for(platform: str | None, tuning: str) -> None:
-    """Compile calls on `platform`, or on all others if None, as is best for `tuning`."""
-    rule = mlir.lower_fun(functools.partial(_run, tuning))
+def lower_locally(primitive: Primitive, function: Callable[..., Any], platform: str | None) -> None:
+    """Compile a primitive as this function of its operands, which returns a list."""
+    rule = mlir.lower_fun(function)
 
     def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
         # The work is local to a device, so it need not track which types vary under `shard_map`.
         plain = [jax.core.ShapedArray(x.shape, x.dtype) for x in context.avals_in]
         return rule(context.replace(avals_in=plain), *operands, **parameters)
 
-    mlir.register_lowering(_call, lower, platform)
+    mlir.register_lowering(primitive, lower, platform)
+
+
+def lower_for(platform: str | None, tuning: str) -> None:
+    """Compile calls on `platform`, or on all others if None, as is best for `tuning`."""
+    lower_locally(_call, functools.partial(_run, tuning), platform)
 
 
 _call.def_impl(lambda *leaves, **parameters: _run(jax.default_backend(), *leaves, **parameters))

@@ -4,16 +4,19 @@ Under `vmap` the tables of all the runs are addressed as one, by a single index,
 about three times as fast as by a run and a position.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import batching
 
 from jaxrl_tab._core.implicit import partial_jvp
 from jaxrl_tab._core.resolvent import look_up
+from jaxrl_tab._core.whole_batch import lower_locally
 from jaxrl_tab.learn._actions import FEW
 
 
@@ -26,13 +29,21 @@ def row(table: Array, index: Any) -> Array:
     return jnp.stack([_take(table.ravel(), index * width + i) for i in range(width)])
 
 
+def entry(table: Array, index: tuple[Any, ...]) -> Array:
+    """`table[index]`, for an index into its first axes."""
+    return _take(*_flattened(table, index))
+
+
 def put(table: Array, index: tuple[Any, ...], value: Any) -> Array:
-    """The table with `value` at an index into its first axes."""
+    """The table with `value` there."""
+    return _put(*_flattened(table, index), jnp.asarray(value, table.dtype)).reshape(table.shape)
+
+
+def _flattened(table: Array, index: tuple[Any, ...]) -> tuple[Array, Array]:
     position = jnp.asarray(index[0], jnp.int32)
     for i, size in zip(index[1:], table.shape[1:], strict=False):
         position = position * size + jnp.asarray(i, jnp.int32)
-    flat = table.reshape(-1, *table.shape[len(index) :])
-    return _put(flat, position, jnp.asarray(value, table.dtype)).reshape(table.shape)
+    return table.reshape(-1, *table.shape[len(index) :]), position
 
 
 def after_reading(numbers: Any) -> Any:
@@ -40,11 +51,7 @@ def after_reading(numbers: Any) -> Any:
     return lax.optimization_barrier(numbers)
 
 
-def _plain_take(table: Array, index: Array) -> Array:
-    return look_up(table, index)
-
-
-def _plain_put(table: Array, index: Array, value: Array) -> Array:
+def _scatter(table: Array, index: Array, value: Array) -> Array:
     if index.ndim == 0:
         return lax.dynamic_update_index_in_dim(table, value, index, 0, allow_negative_indices=False)
     place = table.at[index]
@@ -53,23 +60,45 @@ def _plain_put(table: Array, index: Array, value: Array) -> Array:
     )
 
 
-def _as_one_table(plain: Callable[..., Array]) -> Callable[..., Array]:
-    joined = jax.custom_batching.custom_vmap(plain)
+def _in_turn(table: Array, index: Array, value: Array) -> Array:
+    """Unlike a scatter, this can be part of a loop that is one CPU kernel."""
+    if index.ndim == 0:
+        return _scatter(table, index, value)
+    writes = index.ravel(), value.reshape(-1, *table.shape[1:])
+    return lax.scan(lambda x, write: (_scatter(x, *write), None), table, writes)[0]
 
-    @joined.def_vmap
-    def _(runs: int, batched: list[bool], table: Array, index: Array, *value: Array) -> Any:
-        if not (batched[0] and 0 < table.size < 2**31):
-            axes = [0 if x else None for x in batched]
-            return jax.vmap(plain, axes)(table, index, *value), True
-        pairs = zip((index, *value), batched[1:], strict=True)
-        index, *values = (x if own else lax.broadcast(x, [runs]) for x, own in pairs)
+
+def _as_one_table(
+    name: str, plain: Callable[..., Array], on_cpu: Callable[..., Array]
+) -> Callable[..., Array]:
+    primitive = Primitive(name)
+
+    def add_axis(operands: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int]:
+        table, runs = (
+            operands[0],
+            next(x.shape[i] for x, i in zip(operands, axes, strict=True) if i is not None),
+        )
+        if (axes[0] is None and name == "take") or not 0 < table.size * (
+            runs if axes[0] is None else 1
+        ) < 2**31:
+            return jax.vmap(plain, tuple(axes))(*operands), 0
+        table, index, *value = (
+            lax.broadcast(x, [runs]) if axis is None else jnp.moveaxis(x, axis, 0)
+            for x, axis in zip(operands, axes, strict=True)
+        )
         first = lax.broadcasted_iota(np.int32, index.shape, 0) * table.shape[1]
-        result = joined(table.reshape(-1, *table.shape[2:]), first + index, *values)
-        return result.reshape(table.shape) if value else result, True
+        result = primitive.bind(table.reshape(-1, *table.shape[2:]), first + index, *value)
+        return result.reshape(table.shape) if value else result, 0
+
+    primitive.def_impl(plain)
+    primitive.def_abstract_eval(lambda *operands: jax.make_jaxpr(plain)(*operands).out_avals[0])
+    batching.primitive_batchers[primitive] = add_axis
+    lower_locally(primitive, lambda *x: [plain(*x)], None)
+    lower_locally(primitive, lambda *x: [on_cpu(*x)], "cpu")
 
     @jax.custom_jvp
-    def function(*arguments: Array) -> Array:
-        return joined(*arguments)
+    def function(*operands: Array) -> Array:
+        return primitive.bind(*operands)
 
     def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
         return function(*primals), partial_jvp(lambda x: plain(*x), primals, tangents)
@@ -78,4 +107,4 @@ def _as_one_table(plain: Callable[..., Array]) -> Callable[..., Array]:
     return jax.jit(function, inline=True)
 
 
-_take, _put = _as_one_table(_plain_take), _as_one_table(_plain_put)
+_take, _put = _as_one_table("take", look_up, look_up), _as_one_table("put", _scatter, _in_turn)

@@ -14,12 +14,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.chunks import Chunker, each, scratch_budget, spread, total_bytes
+from jaxrl_tab._core.chunks import Chunker, each, spread, total_bytes
 from jaxrl_tab._core.implicit import value_and_partial_jvp
+from jaxrl_tab._core.one_kernel import can_fuse, repeat
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 
-_CPU_RUNS = 128
+_FUSED_RUNS = int(__import__("os").environ.get("W", 32))
 _CPU_BYTES = 2**19
+_LARGE_STATE_BYTES = 2**16
+"""Copying more into a chunk and back would cost more than a block of steps."""
 
 
 def walker(step: Callable[[Any], Any], like: Any, longest: int) -> Callable[[Any, Array], Any]:
@@ -70,15 +73,20 @@ class _Program:
             for x in state
         ]
 
-        def advance(constants: list[Array], state: list[Array]) -> list[Array]:
-            size = len(state[0])
-            return lax.fori_loop(
-                0, count, lambda _, x: spread(each(self.step)(constants, x), size), state
-            )
+        def step(constants: list[Array], state: list[Array]) -> list[Array]:
+            return spread(each(self.step)(constants, state), len(state[0]))
 
-        own = max(total_bytes(state) // runs, _CPU_BYTES // _CPU_RUNS * (platform == "cpu"))
-        budget = _CPU_BYTES if platform == "cpu" else 4 * scratch_budget(platform, inputs)
-        state = Chunker(batch, budget).update(advance, constants, state, None, own)
+        def advance(constants: list[Array], state: list[Array]) -> list[Array]:
+            return repeat(step, count, constants, state, platform)
+
+        own = total_bytes(state) // runs
+        if platform != "cpu" or own > _LARGE_STATE_BYTES:
+            size = runs
+        elif can_fuse(self.jaxpr):
+            size = _FUSED_RUNS
+        else:
+            size = max(_FUSED_RUNS, _CPU_BYTES // own)
+        state = Chunker(batch, 0).update(advance, constants, state, None, 1, size)
         return [x.reshape(batch + x.shape[1:]) for x in state]
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.shapes import Shape
 from jaxrl_tab.learn import _actions
 from jaxrl_tab.learn._dice import Dice
@@ -136,7 +137,15 @@ class World(abc.ABC):
 
     def next_place(self, outcome: Outcome, ended: Array, dice: Dice) -> Any:
         """Where the next step starts."""
-        return jax.tree.map(lambda x, y: lax.select(ended, x, y), self.start(dice), outcome.place)
+
+        def restart() -> Any:
+            fresh = self.start(dice)
+            return jax.tree.map(lambda x, y: lax.select(ended, x, y), fresh, outcome.place)
+
+        # A branch is nearly free on a CPU. An accelerator would wait for the host.
+        return lax.platform_dependent(
+            cpu=lambda: lax.cond(anywhere(ended), restart, lambda: outcome.place), default=restart
+        )
 
     def no_reward(self) -> Array:
         """Zero, in the shape and type of a reward."""

@@ -35,7 +35,7 @@ class Masks(NamedTuple):
 
     def at(self, state: Array, width: int) -> Array:
         own = row(self.table, state)
-        return own if own.ndim else jnp.stack([own & (1 << bit) != 0 for bit in range(width)])
+        return own if own.ndim else own & (1 << jnp.arange(width, dtype=jnp.int32)) != 0
 
 
 class Dynamics(NamedTuple):
