@@ -1,0 +1,5 @@
+"""Learning in games: what a player is told, and Q-learning over joint actions."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
