@@ -1,0 +1,81 @@
+"""Check, batch, compile and report a function of some settings and of a model or a log."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core.calls import call
+from jaxrl_tab._core.precision import working_dtype
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.learn._job import agent_faults
+from jaxrl_tab.learn._worlds import world_for
+from jaxrl_tab.learn.training import batch_shape
+from jaxrl_tab.mdp._frontend import blanked
+from jaxrl_tab.models.faults import Fault, first_cause, none_broken
+
+
+def run(
+    function: Callable[..., tuple[Any, Any]],
+    source: Any,
+    settings: Any,
+    *options: Hashable,
+    key: Array | None = None,
+    remedies: Mapping[Status, str] | None = None,
+) -> Any:
+    """Apply `function(world, settings, *options) -> (result, status)` to each problem.
+
+    `settings` has `faults(task)`, as an agent does. Without a `source` the world and task are None.
+    A key is passed on by name. An invalid problem raises, or under `jit` has NaN results.
+    """
+    world, names = None if source is None else world_for(source), None
+    batches = {} if key is None else {"key": key.shape}
+    if world is not None:
+        batches["data"] = world.batch_shape(source)
+        source, names = world.without_names(source)
+    batch_shape(batches, None, settings)
+    explain = functools.partial(first_cause, names=names)
+    return call(_Job(function, world, options), (source, settings, key), remedies or {}, explain)
+
+
+class _Job(NamedTuple):
+    function: Callable[..., tuple[Any, Any]]
+    world: Any
+    options: tuple[Hashable, ...]
+
+    def ranks(self, inputs: Any) -> Any:
+        source, settings, key = inputs
+        return self.world and self.world.ranks(source), settings.ranks(), None if key is None else 0
+
+    def cast(self, inputs: Any) -> Any:
+        source, settings, key = inputs
+        dtype = working_dtype(*jax.tree.leaves(source if self.world else settings))
+        return self.world and self.world.cast(source, dtype), settings.cast(dtype), key
+
+    def state_axis(self, inputs: Any, shape: tuple[int, ...]) -> None:
+        return None
+
+    def faults(self, inputs: Any) -> list[Fault]:
+        return self._checked(*inputs[:2])[1]
+
+    def _checked(self, source: Any, settings: Any) -> tuple[Any, list[Fault]]:
+        if self.world is None:
+            return None, [*settings.range_faults(), *settings.faults(None)]
+        world = self.world(source)
+        return world, [*world.faults, *agent_faults(settings, world.task)]
+
+    def one_problem(self, _: Any, inputs: Any) -> tuple[Any, Array]:
+        source, settings, key = inputs
+        world, faults = self._checked(source, settings)
+        keyed = {} if key is None else {"key": key}
+        result, status = self.function(world, settings.within_range(), *self.options, **keyed)
+        valid = none_broken(faults)
+        status = jnp.where(valid, status, Status.INVALID.value).astype(jnp.int8)
+        result = jax.tree.map(functools.partial(blanked, valid), result)
+        if hasattr(result, "status"):
+            result = dataclasses.replace(result, status=status)
+        return result, status

@@ -1,0 +1,63 @@
+"""A transition model that generalises through features."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.learn._log import Log
+from jaxrl_tab.learn._one_shot import run
+from jaxrl_tab.learn._worlds.logged import LoggedWorld
+from jaxrl_tab.learn.approx._fitting import Fitting, taken_rows
+from jaxrl_tab.learn.approx._regression import Regression
+from jaxrl_tab.learn.approx.reduction import with_end
+from jaxrl_tab.learn.features.base import Features
+from jaxrl_tab.learn.protocol import Task, Transition
+from jaxrl_tab.models.mdp import MDP
+
+
+def fit_model(features: Features, task: Task, log: Transition) -> MDP:
+    """The MDP whose rewards and chances are least-squares fits, linear in the features.
+
+    Each fitted row is moved to the nearest distribution. One-hot features give the frequencies in
+    the log, and others fill in the pairs that it lacks. The arguments are those of `lstd`, with
+    numbered observations. The result is differentiable.
+
+    The MDP has one more state, which is terminal. Episodes end there, and so does an action
+    whose features the log never uses. A step's discount below the task's is a chance of ending.
+
+    Example:
+        >>> log = tab.learn.Transition([0, 0], [0, 0], [1, 3], [0, 1], discount=0.5)
+        >>> same = tab.learn.features.Aggregation([0, 0], groups=1)
+        >>> mdp = tab.learn.approx.fit_model(same, tab.learn.Task(2, 1, 0.5), log)
+        >>> print(mdp.transitions[1, 0].round(3), mdp.rewards[1].round(3))
+        [0.5 0.5 0. ] [2.]
+    """
+    checked = Log.of(task, log)
+    if task.observations is None:
+        raise ValueError("fit_model needs numbered observations, to be the states of the MDP")
+    return run(_fit_model, checked, Fitting(features))
+
+
+def _fit_model(world: LoggedWorld, fitting: Fitting) -> tuple[MDP, int]:
+    task, steps, features = world.task, world.steps, fitting.features
+    states, shape = task.shape[0], features.weight_shape(task, True)
+    goes_on = steps.discount / jnp.where(task.discount > 0, task.discount, 1)
+    goes_on = jnp.where(task.discount > 0, jnp.minimum(goes_on, 1), 1) * ~steps.terminated
+    reached = goes_on[:, None] * jax.nn.one_hot(steps.next_observation, states, dtype=task.dtype)
+    targets = jnp.column_stack([reached, 1 - goes_on, steps.reward])
+    weights = Regression.least_squares(taken_rows(world, features)).fit(targets)
+
+    def predict(column: Array) -> Array:
+        return features.outputs(column.reshape(shape), jnp.arange(states, dtype=jnp.int32))
+
+    fitted = jax.vmap(predict, 1, 2)(weights)
+    chances, rewards = fitted[..., :-1], fitted[..., -1]
+    unknown = (chances == 0).all(2)
+    chances = chances.at[..., -1].add(unknown.astype(task.dtype))
+    chances = jax.vmap(jax.vmap(optax.projections.projection_simplex))(chances)
+    legal = jnp.ones(task.shape, bool) if task.legal is None else task.legal
+    ended = ~legal.any(1)
+    mdp = with_end(chances, task.discount, ended, rewards=rewards, legal=legal | ended[:, None])
+    return mdp, Status.CONVERGED.value
