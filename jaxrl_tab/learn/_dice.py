@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl, threefry_prng_impl
 
+from jaxrl_tab._core.lanes import stored
+
 ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 PARITY = 0x1BD11BDA
 
@@ -43,7 +45,8 @@ def threefry(key: tuple[Array, Array], x: Array, y: Array) -> tuple[Array, Array
 
 
 def _fraction(word: Array, dtype: Any) -> Array:
-    return (word >> np.uint32(8)).astype(jnp.int32).astype(dtype) * 2.0**-24
+    # Stored, or each of its readers would hash again.
+    return stored((word >> np.uint32(8)).astype(jnp.int32).astype(dtype) * 2.0**-24)
 
 
 def uniform(key: Array, dtype: Any) -> Array:

@@ -12,6 +12,7 @@ from jaxrl_tab._core.precision import finite, working_dtype
 from jaxrl_tab._core.status import InvalidModelError, Status
 from jaxrl_tab._core.wide import Wide
 from jaxrl_tab.learn import _run
+from jaxrl_tab.learn._accelerated import shortcut
 from jaxrl_tab.learn._dice import Dice, Stream
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn._walk import walker
@@ -97,7 +98,7 @@ class Job(NamedTuple):
         )
         like = (run, _run.Sums(reward, reward, reward, run.steps))
         step = functools.partial(_run.step, agent, world, rules)
-        walk = walker(step, like, _run.block_length(self.interval))
+        walk = walker(step, like, _run.block_length(self.interval), shortcut(agent, world, rules))
         measure = _run.measurer(agent, world, exact)
         run, curves = _run.course(walk, measure, run, self.steps, self.interval, self.progress)
         if rules.regrets is None:

@@ -17,16 +17,11 @@ from jax.interpreters import batching
 from jaxrl_tab._core.implicit import partial_jvp
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.whole_batch import lower_locally
-from jaxrl_tab.learn._actions import FEW
 
 
 def row(table: Array, index: Any) -> Array:
     """`table[index]`."""
-    index = jnp.asarray(index, jnp.int32)
-    if table.ndim != 2 or table.shape[1] > FEW:
-        return _take(table, index)
-    width = table.shape[1]
-    return jnp.stack([_take(table.ravel(), index * width + i) for i in range(width)])
+    return _take(table, jnp.asarray(index, jnp.int32))
 
 
 def entry(table: Array, index: tuple[Any, ...]) -> Array:
@@ -65,7 +60,7 @@ def _in_turn(table: Array, index: Array, value: Array) -> Array:
     if index.ndim == 0:
         return _scatter(table, index, value)
     writes = index.ravel(), value.reshape(-1, *table.shape[1:])
-    return lax.scan(lambda x, write: (_scatter(x, *write), None), table, writes)[0]
+    return lax.scan(lambda x, write: (_scatter(x, *write), None), table, writes, unroll=4)[0]
 
 
 def _as_one_table(

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,91 +16,114 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, spread, total_bytes
 from jaxrl_tab._core.implicit import value_and_partial_jvp
-from jaxrl_tab._core.one_kernel import can_fuse, repeat
+from jaxrl_tab._core.one_kernel import Arrays, can_fuse, repeat
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 
-_FUSED_RUNS = int(__import__("os").environ.get("W", 32))
+_FUSED_RUNS = 64
+"""LLVM unrolls a shorter loop before it can vectorise it."""
 _CPU_BYTES = 2**19
 _LARGE_STATE_BYTES = 2**16
 """Copying more into a chunk and back would cost more than a block of steps."""
 
 
-def walker(step: Callable[[Any], Any], like: Any, longest: int) -> Callable[[Any, Array], Any]:
-    """`(state, count) ->` the state after `count` steps. The runs of a batch share the count."""
-    leaves, structure = jax.tree.flatten(like)
-    impls = [jax.random.key_impl(x) if _is_key(x) else None for x in leaves]
+def walker(
+    step: Callable[[Any], Any], like: Any, longest: int, shortcut: tuple[Any, Any] | None
+) -> Callable[[Any, Array], Any]:
+    """`(state, count) ->` the state after `count` steps. The runs of a batch share the count.
 
-    def raw(state: Any) -> list[Array]:
-        found = structure.flatten_up_to(state)
-        return [jax.random.key_data(x) if _is_key(x) else jnp.asarray(x) for x in found]
+    A `shortcut` is a function that takes the same steps on a GPU, and its inputs.
+    """
+    packing = _Packing.of(like)
 
-    def typed(arrays: list[Array]) -> Any:
-        pairs = zip(arrays, impls, strict=True)
-        return structure.unflatten(
-            [x if impl is None else jax.random.wrap_key_data(x, impl=impl) for x, impl in pairs]
+    def packed_step(state: Arrays) -> Arrays:
+        after = packing.pack(step(packing.unpack(state)))
+        if [x.shape for x in after] != [x.shape for x in state]:
+            raise TypeError("update must return a state of the same shapes as that from init")
+        return [x.astype(y.dtype) for x, y in zip(after, state, strict=True)]
+
+    traced = jax.make_jaxpr(packed_step)(packing.pack(like))
+    (kernel, inputs), closure = shortcut or (None, None), _Packing.of(traced.consts)
+    program = _Program(traced.jaxpr, closure, packing, longest, kernel)
+    fixed = (closure.pack(traced.consts), lax.stop_gradient(inputs))
+    return lambda state, count: packing.unpack(_walk(program, fixed, packing.pack(state), count))
+
+
+class _Packing(NamedTuple):
+    """Turns a pytree into a list of plain arrays, in which random keys are their words."""
+
+    structure: Any
+    generators: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, tree: Any) -> "_Packing":
+        def generator(leaf: Any) -> Any:
+            is_key = jnp.issubdtype(getattr(leaf, "dtype", int), jax.dtypes.prng_key)
+            return jax.random.key_impl(leaf) if is_key else None
+
+        leaves, structure = jax.tree.flatten(tree)
+        return cls(structure, tuple(map(generator, leaves)))
+
+    def pack(self, tree: Any) -> Arrays:
+        pairs = zip(self.structure.flatten_up_to(tree), self.generators, strict=True)
+        return [jnp.asarray(x) if kind is None else jax.random.key_data(x) for x, kind in pairs]
+
+    def unpack(self, arrays: Arrays) -> Any:
+        pairs = zip(arrays, self.generators, strict=True)
+        return self.structure.unflatten(
+            [x if kind is None else jax.random.wrap_key_data(x, impl=kind) for x, kind in pairs]
         )
-
-    def raw_step(arrays: list[Array]) -> list[Array]:
-        return [x.astype(y.dtype) for x, y in zip(raw(step(typed(arrays))), arrays, strict=True)]
-
-    traced = jax.make_jaxpr(raw_step)(raw(like))
-    keyed = tuple(jax.random.key_impl(x) if _is_key(x) else None for x in traced.consts)
-    constants = [jax.random.key_data(x) if _is_key(x) else jnp.asarray(x) for x in traced.consts]
-    program = _Program(traced.jaxpr, keyed, longest)
-    return lambda state, count: typed(_walk(program, constants, raw(state), count))
-
-
-def _is_key(array: Any) -> bool:
-    return jnp.issubdtype(getattr(array, "dtype", int), jax.dtypes.prng_key)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Program:
     jaxpr: Any
-    impls: tuple[Any, ...]
+    closure: _Packing
+    state: _Packing
     longest: int
+    kernel: Any
 
-    def step(self, constants: list[Array], state: list[Array]) -> list[Array]:
-        pairs = zip(constants, self.impls, strict=True)
-        typed = [x if impl is None else jax.random.wrap_key_data(x, impl=impl) for x, impl in pairs]
-        return jax.core.eval_jaxpr(self.jaxpr, typed, *state)
+    def step(self, constants: Arrays, state: Arrays) -> Arrays:
+        return jax.core.eval_jaxpr(self.jaxpr, self.closure.unpack(constants), *state)
 
-    def __call__(self, inputs: Any, batch: tuple[int, ...], platform: str) -> list[Array]:
-        constants, state, count = inputs
+    def __call__(self, arguments: Any, batch: tuple[int, ...], platform: str) -> Arrays:
+        (constants, inputs), state, count = arguments
         runs, count = math.prod(batch), count.max()
-        state = [
-            jnp.broadcast_to(x, batch + x.shape[len(batch) :]).reshape(runs, *x.shape[len(batch) :])
-            for x in state
-        ]
+        shapes = [x.shape[len(batch) :] for x in state]
+        pairs = zip(state, shapes, strict=True)
+        state = [jnp.broadcast_to(x, batch + own).reshape(runs, *own) for x, own in pairs]
 
-        def step(constants: list[Array], state: list[Array]) -> list[Array]:
+        def step(constants: Arrays, state: Arrays) -> Arrays:
             return spread(each(self.step)(constants, state), len(state[0]))
 
-        def advance(constants: list[Array], state: list[Array]) -> list[Array]:
+        def advance(constants: Arrays, state: Arrays) -> Arrays:
             return repeat(step, count, constants, state, platform)
 
-        own = total_bytes(state) // runs
-        if platform != "cpu" or own > _LARGE_STATE_BYTES:
-            size = runs
-        elif can_fuse(self.jaxpr):
-            size = _FUSED_RUNS
+        if platform == "cuda" and self.kernel is not None and self.kernel.reaches(inputs):
+            state = self.state.pack(self.kernel(inputs, self.state.unpack(state), count, batch))
         else:
-            size = max(_FUSED_RUNS, _CPU_BYTES // own)
-        state = Chunker(batch, 0).update(advance, constants, state, None, 1, size)
-        return [x.reshape(batch + x.shape[1:]) for x in state]
+            size = self._cpu_chunk(runs, total_bytes(state) // runs) if platform == "cpu" else runs
+            state = Chunker(batch, 0).update(advance, constants, state, None, 1, size)
+        return [x.reshape(batch + own) for x, own in zip(state, shapes, strict=True)]
+
+    def _cpu_chunk(self, runs: int, own_bytes: int) -> int:
+        if own_bytes > _LARGE_STATE_BYTES:
+            return runs
+        # Outside one kernel, more runs share the fixed cost of each operation.
+        wanted = _FUSED_RUNS if can_fuse(self.jaxpr) else max(_FUSED_RUNS, _CPU_BYTES // own_bytes)
+        return -(-runs // (8 * max(1, runs // wanted))) * 8
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=[0])
-def _walk(program: _Program, constants: list[Array], state: list[Array], count: Array) -> Any:
-    return call_on_whole_batch(program, (constants, state, count), like=state)
+def _walk(program: _Program, fixed: Any, state: Arrays, count: Array) -> Arrays:
+    return call_on_whole_batch(program, (fixed, state, count), like=state)
 
 
 @functools.partial(_walk.defjvp, symbolic_zeros=True)
 def _(program: _Program, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    def plain(inputs: Any) -> list[Array]:
-        constants, state, count = inputs
+    def plain(arguments: Any) -> Arrays:
+        (constants, _), state, count = arguments
 
-        def step(state: list[Array], time: Array) -> tuple[list[Array], None]:
+        def step(state: Arrays, time: Array) -> tuple[Arrays, None]:
             return lax.cond(time < count, program.step, lambda _, x: x, constants, state), None
 
         return lax.scan(step, state, jnp.arange(program.longest, dtype=jnp.int32))[0]

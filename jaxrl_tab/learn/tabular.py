@@ -84,8 +84,8 @@ class TabularAgent(Explorer):
 
     def entry(self, state: Table, step: Transition) -> tuple[Array, Array, Array]:
         """Q(s, a), its earlier visits and its step size."""
-        place = (step.observation, step.action)
-        value, visits = (_tables.entry(x, place) for x in (state.q_values, state.tries))
+        value = _actions.pick(_tables.row(state.q_values, step.observation), step.action)
+        visits = _tables.entry(state.tries, (step.observation, step.action))
         return value, visits, current(self.step_size, state.outlook.clock(visits))
 
     def moved(self, state: Table, step: Transition, next_value: Array) -> Table:

@@ -77,9 +77,13 @@ class Lottery(NamedTuple):
             beyond = uniform >= self.thresholds[*place, outcome + (1 << bit)]
             return outcome + (beyond.astype(jnp.int32) << bit)  # A select would be a branch.
 
-        # Unrolled, the levels fuse into one kernel that is not vectorised.
+        def down(unroll: bool) -> Array:
+            return lax.fori_loop(np.int32(0), levels, descend, root, unroll=unroll)
+
         levels = np.int32(self.thresholds.shape[-1].bit_length() - 1)
-        return lax.fori_loop(np.int32(0), levels, descend, jnp.zeros_like(uniform, jnp.int32))
+        root = jnp.zeros_like(uniform, jnp.int32)
+        # Unrolled, the levels fuse into one kernel, which a CPU does not vectorise.
+        return lax.platform_dependent(cpu=lambda: down(False), default=lambda: down(True))
 
 
 class Actor(NamedTuple):

@@ -6,7 +6,9 @@ import numpy as np
 _TYPES = {"float32": "fp32", "float64": "fp64", "int32": "i32", "int8": "i8"}
 
 
-def interpret(kernel, inputs, outputs, *, num_warps, programs=None, **constants):
+def interpret(
+    kernel, inputs, outputs, *, num_warps, programs=None, input_output_aliases=(), **constants
+):
     """Needs TRITON_INTERPRET=1 when Triton is first imported."""
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
@@ -17,6 +19,8 @@ def interpret(kernel, inputs, outputs, *, num_warps, programs=None, **constants)
 
     def run(*arrays):
         results = [np.full(x.shape, 77, x.dtype) for x in outputs]
+        for source, target in dict(input_output_aliases).items():
+            results[target][...] = arrays[source]
         buffers = [*map(np.ascontiguousarray, arrays), *results]
         with np.errstate(all="ignore"):
             kernel[(programs or len(results[0]),)](*map(pointer, buffers), **constants)
@@ -25,7 +29,9 @@ def interpret(kernel, inputs, outputs, *, num_warps, programs=None, **constants)
     return jax.pure_callback(run, list(outputs), *inputs)
 
 
-def compile_for_hopper(kernel, inputs, outputs, *, num_warps, programs=None, **constants):
+def compile_for_hopper(
+    kernel, inputs, outputs, *, num_warps, programs=None, input_output_aliases=(), **constants
+):
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -64,6 +70,14 @@ def _compile_every_variant():
         jax.jit(jax.value_and_grad(value)).trace(mdp).lower(lowering_platforms=("cuda",))
     for shape, dtype in [((99, 3, 4), np.float32), ((9, 50, 20), np.float64)]:
         jax.jit(tab.games.minimax).trace(np.ones(shape, dtype)).lower(lowering_platforms=("cuda",))
+    from tests.kernels.test_learning_kernel import CASES, model
+
+    for agent, kind, dtype in CASES:
+
+        def learned(mdp, agent=agent):
+            return tab.learn.train(jax.random.key(0), agent, mdp, steps=9, exact=False).q_values
+
+        jax.jit(learned).trace(model(kind, dtype)).lower(lowering_platforms=("cuda",))
 
 
 if __name__ == "__main__":

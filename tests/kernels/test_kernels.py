@@ -15,7 +15,6 @@ from jaxrl_tab import _kernels
 from jaxrl_tab.games._minimax import careful
 from tests import support
 from tests.games.zero_sum import relative_exploitability
-from tests.kernels import emulation
 from tests.mdp.test_derivatives import assert_both_modes, linear_systems
 
 pytestmark = pytest.mark.usefixtures("discounted_only")
@@ -23,15 +22,6 @@ pytestmark = pytest.mark.usefixtures("discounted_only")
 launch = pytest.importorskip("jaxrl_tab._kernels.launch", exc_type=ImportError)
 ON_GPU = _kernels.available()
 SIZES = [(7, 1), (16, 4), (21, 3)] + [(32, 20), (50, 2), (64, 4), (99, 3), (128, 5)] * ON_GPU
-
-
-@pytest.fixture
-def jit(monkeypatch):
-    if not ON_GPU:
-        monkeypatch.setattr(launch, "launch", emulation.interpret)
-        monkeypatch.setattr(_kernels, "available", lambda: True)
-    with support.tuned_for("cuda") as jit:
-        yield jit
 
 
 def models(states, actions, dtype=np.float32):
@@ -120,7 +110,7 @@ def test_kernels_compile_for_an_h100():
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     command = [sys.executable, "-m", "tests.kernels.emulation"]
     output = subprocess.run(command, env=environment, check=True, capture_output=True, text=True)
-    assert output.stdout.count("compiled") == 8
+    assert output.stdout.count("compiled") == 11
 
 
 @pytest.mark.parametrize(
