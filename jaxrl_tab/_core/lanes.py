@@ -89,6 +89,9 @@ def pick(numbers: Any, index: Array, axis: int = 0) -> Any:
 
 def by_label(labels: Array, entries: Array, count: int) -> Array:
     """`[count]` with each entry at its label, and 0 elsewhere. Labels out of range are dropped."""
+    if labels.ndim == 1 and count <= SHORT:  # A scatter cannot be part of one CPU kernel.
+        own = labels[:, None] == jnp.arange(count, dtype=labels.dtype)[None]
+        return jnp.where(own, entries[:, None], 0).sum(0).astype(entries.dtype)
     if labels.ndim == 1:
         target = jnp.zeros(count, entries.dtype).at[labels]
         return target.set(entries, mode="drop", wrap_negative_indices=False)

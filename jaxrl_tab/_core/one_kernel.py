@@ -15,6 +15,8 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
+from jaxrl_tab._core.whole_batch import cpu_jaxpr
+
 Arrays = list[Array]
 Step = Callable[[Arrays, Arrays], Arrays]
 
@@ -44,6 +46,9 @@ def obstacles(jaxpr: Any) -> set[str]:
     found = set()
     for equation in jaxpr.eqns:
         name = equation.primitive.name
+        if name == "whole_batch":
+            found |= obstacles(cpu_jaxpr(equation))
+            continue
         short = name in _REDUCTIONS and equation.invars[0].aval.size <= _LONGEST_REDUCTION
         if not (short or name in _SELF_CONTAINED):
             found.add(name)

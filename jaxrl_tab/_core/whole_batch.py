@@ -61,6 +61,12 @@ def _run(
         return jax.tree.leaves(function(structure.unflatten(leaves), batch, platform))
 
 
+def cpu_jaxpr(equation: Any) -> Any:
+    """What one of these calls becomes on a CPU."""
+    plan = functools.partial(_run, "cpu", **equation.params)
+    return jax.make_jaxpr(plan)(*(x.aval for x in equation.invars)).jaxpr
+
+
 def _result_types(*operands: Any, results: Any, depth: int, **_: Any) -> list[Any]:
     blank = functools.partial(_blank_results, results=results, depth=depth)
     return list(jax.make_jaxpr(blank)(*operands).out_avals)

@@ -122,6 +122,11 @@ def _tree(game):
     return _flat(game, trees.backward_induction(tree).payoffs, *trees.to_normal_form(tree).payoffs)
 
 
+def _learned(mdp, agent=None):
+    agent = agent or tab.learn.QLearning(step_size=0.5, initial_value=mdp.discount)
+    return _finite(tab.learn.train(jax.random.key(0), agent, mdp, steps=9, exact=False).q_values)
+
+
 CONTRACTS = {
     "solve": Contract(lambda m: _finite(tab.solve(m).q_values)),
     "solve-40-states": Contract(lambda m: tab.solve(m).start_value, MDPs(40)),
@@ -172,6 +177,7 @@ CONTRACTS = {
     "evaluate-game": Contract(lambda g: tab.evaluate(g, _policies(g)).start_value, Games(False)),
     "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
+    "train": Contract(_learned),
 }
 
 WRAPPERS = {

@@ -134,7 +134,7 @@ def test_lowers_in_its_own_precision_with_full_products(contract, x64):
     program = tpu + cuda
     products = [line for line in program.splitlines() if "stablehlo.dot" in line]
     # Squarings in bfloat16 only propose steps; every float32 product must be exact.
-    assert products or getattr(contract.source, "kind", "sparse") == "sparse"
+    assert products or contract is not CONTRACTS["solve"]  # Else the pattern finds nothing.
     assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
     assert "callback" not in program
     uses_svd = contract is CONTRACTS["approximate_equilibrium"]  # JAX's has float64 on a TPU.

@@ -18,6 +18,8 @@ _ATTEMPTS = 6
 def finish(game: Game, earlier: Found) -> Found:
     """Search again with more digits, and with δ set by the payoffs in play once those are known."""
     normalised, patience = normalise(game), pivoting.usual_steps(*game.payoffs.shape)
+    own, other = normalised.ceilings[:, None], normalised.ceilings[None]
+    ranks = ((other < own) | jnp.tril(other == own, -1)).sum(1)  # A sort would not fuse.
 
     def attempt(carry: Any) -> Any:
         best, attempts, running, swamped = carry
@@ -25,7 +27,7 @@ def finish(game: Game, earlier: Found) -> Found:
         # With so large a δ, a game that has stopped makes no pivot.
         noise = jnp.where(running, pivoting.noise_level(scale.dtype) * scale, 8)
         # Rounding depends on the path, so each attempt starts from the next best column.
-        column = jnp.argsort(normalised.ceilings)[attempts % (normalised.ceilings < 4).sum()]
+        column = (ranks == attempts % (normalised.ceilings < 4).sum()).argmax()
         start = pivoting.opening(game, normalised, column.astype(jnp.int32), wide=True)
         end, steps = pivoting.walk(start, noise, 100 * patience, patience)
         found = judge(game, normalised, end.vertex(best.vertex.steps + steps))
