@@ -157,9 +157,9 @@ def test_the_defaults_approach_the_exact_values(kind):
     np.testing.assert_allclose(
         result.curves.rms_error[:, -1], np.sqrt((gaps**2).mean(1)), rtol=1e-5
     )
-    # An on-policy agent also pays for what it still explores.
-    allowed = 0.04 if issubclass(kind, OnPolicyAgent) else 0.01
-    assert np.abs(gaps.mean(0)).max() < allowed * exact.values.max()
+    # Three standard errors. An on-policy agent also pays for what it still explores.
+    bias = (0.04 if issubclass(kind, OnPolicyAgent) else 0.002) * float(exact.values.max())
+    assert (np.abs(gaps.mean(0)) < bias + 3 * gaps.std(0, ddof=1) / 8**0.5).all()
     assert errors[:, -1].mean() < 0.4 * errors[:, 0].mean()
     np.testing.assert_array_equal(
         np.asarray(result.q_values)[0, ~live], np.asarray(exact.q_values)[~live]
