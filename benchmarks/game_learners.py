@@ -55,7 +55,8 @@ def highs_loop(game: tab.ZeroSumGame, steps: int) -> np.ndarray:
     state = draw(initial)
     for _ in range(steps):
         epsilon = (1 + tries[state].sum() / 100) ** -0.25
-        at = (state, *(draw((1 - epsilon) * x[state] + epsilon / x.shape[1]) for x in strategies))
+        explores = random.random() < epsilon
+        at = (state, *(draw(np.ones_like(x[0]) if explores else x[state]) for x in strategies))
         following = draw(transitions[at])
         size = 1 / (1 + tries[at] * (1 - discount))
         q_values[at] += size * (rewards[at] + discount * values[following] - q_values[at])

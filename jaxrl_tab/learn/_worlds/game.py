@@ -33,7 +33,8 @@ from jaxrl_tab.models.normal_form import NormalFormGame, joint
 from jaxrl_tab.models.sampling import Flat
 from jaxrl_tab.models.stochastic_games import MarkovGame, StochasticGame, ZeroSumGame
 
-_ONE_FIXED_POINT = ("coco", "friend", "foe")
+_SEEK_MINIMAX = {"nash", "correlated", "coco", "foe"}
+_ONE_FIXED_POINT = {"coco", "friend", "foe"}
 
 
 class GameWorld(World):
@@ -96,12 +97,12 @@ class GameWorld(World):
     @classmethod
     def solve(cls, model: Any, agent: Any) -> Any:
         game = _with_states(model)
-        if not isinstance(game.discount, jax.core.Tracer) and np.any(game.discount == 1):
+        if not isinstance(game.discount, jax.core.Tracer) and 1 in np.asarray(game.discount):
             return None
         stages = {resolved(x.stage, False) for x in agent.players() if isinstance(x, JointQ)}
         if isinstance(game, ZeroSumGame):
-            wanted = (stages - {"friend"} or not agent.self_play) and not any(map(callable, stages))
-            return solve_zero_sum(game) if wanted else None
+            measured = bool(stages) or not agent.self_play
+            return solve_zero_sum(game) if measured and stages <= _SEEK_MINIMAX else None
         if len(stages) == 1 and (stage := stages.pop()) in _ONE_FIXED_POINT:
             return solve_general_sum(game, stage=stage)  # type: ignore[arg-type]
         return None

@@ -16,6 +16,7 @@ from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn._worlds.base import Estimates
 from jaxrl_tab.learn.fixed import Follower
+from jaxrl_tab.learn.games._advice import choose
 from jaxrl_tab.learn.games.joint_q import JointQ
 from jaxrl_tab.learn.games.seats import JointStep
 from jaxrl_tab.learn.protocol import Agent, Task, Transition
@@ -89,7 +90,7 @@ class Shared(Lineup):
         return self.agent.init(key, task.game[0])
 
     def act(self, state: Any, key: Array, observation: Any, legal: Any = None) -> Array:
-        return self.agent.actions(state, key, observation, dict(enumerate(legal)))
+        return choose(self.agent.exploration, state, key, observation, dict(enumerate(legal)))
 
     def update(self, state: Any, step: Transition) -> Any:
         return self.agent.update(state, _seen_by(0, step))

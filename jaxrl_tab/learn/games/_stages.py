@@ -1,4 +1,7 @@
-"""Solve one state's game of estimates, with no favour for actions that are listed first."""
+"""Solve one state's game of estimates, with no favour for actions that are listed first.
+
+A sort, a scatter or a `contract` in a step would keep a run from being one CPU kernel.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +11,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.driver import select
-from jaxrl_tab._core.precision import contract, roundoff
+from jaxrl_tab._core.precision import roundoff
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.games._markov.solvers import stage_solver
@@ -79,13 +82,13 @@ def solve_stage(stage: Any, tables: Array, masks: tuple[Array, ...], orders: Any
     masks = masks if orders is None else tuple(map(look_up, masks, orders))
     values, distribution, status = _solution(stage, tables, masks)
     solved = jnp.isfinite(values).all() & jnp.isfinite(distribution).all()
-    distribution = jnp.where(solved, distribution, 0)
+    distribution, middle = jnp.where(solved, distribution, 0), range(1, len(masks))
     for player, mask in enumerate(masks):
         shares = _shares(jnp.moveaxis(tables, player + 1, 0), mask)
         if orders is not None:  # Back to the game's own order.
             shares = look_up(shares, _ranks(orders[player]))
-        # Each contraction moves an axis from the front to the back.
-        distribution = contract("a...,ba->...b", distribution, shares)
+        # This moves an axis from the front to the back.
+        distribution = (distribution[..., None] * jnp.expand_dims(shares.T, middle)).sum(0)
     return Play(values, distribution, solved & (status == Status.CONVERGED.value))
 
 
@@ -113,5 +116,5 @@ def _shares(payoffs: Array, legal: Array) -> Array:
 
 
 def _ranks(order: Array) -> Array:
-    """The inverse permutation. A sort or a scatter would keep a run from being one CPU kernel."""
+    """The inverse permutation."""
     return (order[None] == jnp.arange(len(order))[:, None]).argmax(1)

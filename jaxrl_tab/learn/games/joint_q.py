@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.pytree import STATIC, unchecked_replace
@@ -15,8 +15,8 @@ from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.games._markov.solvers import stage_solver
 from jaxrl_tab.learn import _tables
 from jaxrl_tab.learn._settings import setting
-from jaxrl_tab.learn.exploration import Choice, EpsilonGreedy, Exploration, Outlook
-from jaxrl_tab.learn.games._advice import advise, experience, own_first, worth
+from jaxrl_tab.learn.exploration import EpsilonGreedy, Exploration, Outlook
+from jaxrl_tab.learn.games._advice import choose, one_joint_action
 from jaxrl_tab.learn.games._stages import (
     MINIMAX,
     Play,
@@ -26,7 +26,7 @@ from jaxrl_tab.learn.games._stages import (
     solve_stage,
 )
 from jaxrl_tab.learn.games.seats import JointStep, Seat
-from jaxrl_tab.learn.games.table import JointTable, share
+from jaxrl_tab.learn.games.table import JointTable
 from jaxrl_tab.learn.protocol import Task, Transition
 from jaxrl_tab.learn.rates import Harmonic, Polynomial, current, rate
 from jaxrl_tab.learn.tabular import Explorer
@@ -46,8 +46,8 @@ class JointQ(Explorer):
         stage: "minimax", "nash", "correlated", "coco", "friend", "foe" or a function, as in
             `tab.solve`. By default "minimax" in a `ZeroSumGame`, and otherwise "nash".
         step_size: A constant, an optax schedule, or a rate that falls with each entry's visits.
-        exploration: When to leave the solution. Some joint actions need two players to explore at
-            once, so the default ε is the square root of `QLearning`'s.
+        exploration: When to leave the solution. Some joint actions need a rival to explore at the
+            same time, so the default ε is the square root of `QLearning`'s.
         initial_value: The first estimate of every entry. Minimax-Q's rival gets its negative.
         initial_table: Added to that. It is shaped like one game's `tab.solve(game).q_values`.
 
@@ -106,31 +106,14 @@ class JointQ(Explorer):
         targets = step._replace(reward=rewards[: len(tables)]).target(following)
         size = current(self.step_size, state.outlook.clock(visits))
         values += size * (targets.astype(values.dtype) - values)
-        taken = joint([jnp.arange(n) == x for x, n in zip(actions, seat.actions, strict=True)])
+        taken = one_joint_action(actions, seat.actions)
         tables = jax.vmap(jnp.where, (None, 0, 0))(taken, values, tables)
         found = solve_again(resolved(self.stage, seat.zero_sum), old, tables, masks, orders)
         play = _kept_on_failure(found, old)
         return state.revised(*_tables.after_reading((here, actions, values, visits, play)))
 
     def act(self, state: Any, key: Array, observation: Any, legal: Array | None = None) -> Array:
-        player = state.seat.player
-        return self.actions(state, key, observation, {player: legal})[0]
-
-    def actions(self, state: JointTable, key: Array, observation: Any, legal: Any) -> Array:
-        """Those of the players that `legal` maps to masks: one shared draw, then exploration."""
-        state = lax.stop_gradient(state)
-        tables, distribution, tries = (
-            _tables.row(x, observation) for x in (state.q_values, state.distribution, state.tries)
-        )
-        rule, masks = self.exploration, state.masks(observation, legal)
-
-        def action(player: int, advised: Array) -> Array:
-            own = (own_first(x, player) for x in (share(tables, player), distribution))
-            tried = experience(rule, own_first(tries, player))
-            choice = Choice(worth(rule, *own, advised), masks[player], tried, state.outlook)
-            return rule.choose(choice, jax.random.fold_in(key, player))
-
-        return jnp.stack(list(map(action, legal, advise(key, distribution, list(legal)))))
+        return choose(self.exploration, state, key, observation, {state.seat.player: legal})[0]
 
     def q_values(self, state: Any) -> Array:
         """`[S, A0, A1, …]` the player's own."""
