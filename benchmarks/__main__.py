@@ -25,6 +25,10 @@ _SUITES = (
     "equilibria",
     "repeated",
     "game_files",
+    "learning",
+    "tabular_learners",
+    "approximation",
+    "game_learners",
 )
 _INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
 _COLUMNS = (

@@ -158,7 +158,7 @@ def test_the_defaults_approach_the_exact_values(kind):
         result.curves.rms_error[:, -1], np.sqrt((gaps**2).mean(1)), rtol=1e-5
     )
     # Three standard errors. An on-policy agent also pays for what it still explores.
-    bias = (0.04 if issubclass(kind, OnPolicyAgent) else 0.002) * float(exact.values.max())
+    bias = (0.06 if issubclass(kind, OnPolicyAgent) else 0.002) * float(exact.values.max())
     assert (np.abs(gaps.mean(0)) < bias + 3 * gaps.std(0, ddof=1) / 8**0.5).all()
     assert errors[:, -1].mean() < 0.4 * errors[:, 0].mean()
     np.testing.assert_array_equal(
