@@ -9,10 +9,6 @@ from jax.custom_derivatives import SymbolicZero
 
 def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     """The tangent of `function(primal)`, with no work for leaves whose tangent is symbolic zero."""
-    return value_and_partial_jvp(function, primal, tangent)[1]
-
-
-def value_and_partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     leaves, structure = jax.tree.flatten(primal)
     tangents = jax.tree.leaves(tangent)
     moving = [i for i, x in enumerate(tangents) if not _is_zero(x)]
@@ -23,7 +19,7 @@ def value_and_partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: 
             jax.tree.unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)])
         )
 
-    return jax.jvp(of_moving, [leaves[i] for i in moving], [tangents[i] for i in moving])
+    return jax.jvp(of_moving, [leaves[i] for i in moving], [tangents[i] for i in moving])[1]
 
 
 def zero_tangent(array: jax.Array) -> Any:
