@@ -1,4 +1,4 @@
-"""Eligibility traces over a table of any shape."""
+"""Eligibility traces over a flat table. A CPU would not vectorise a short axis of actions."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -18,20 +18,23 @@ KINDS = ("dutch", "accumulating", "replacing")
 class Trace(NamedTuple):
     weights: Array
     """Each entry's share in the next error. A visit's step size is part of it."""
+    decay: Array
+    """A factor on the weights that is still to be applied, which spares a pass over them."""
     bootstrap: Array
     """The estimate on which the last step's target rested."""
 
     @classmethod
     def empty(cls, table: Array) -> "Trace":
-        return cls(jnp.zeros_like(table), jnp.zeros((), table.dtype))
+        zero = jnp.zeros((), table.dtype)
+        return cls(jnp.zeros(table.size, table.dtype), zero, zero)
 
     def only_if(self, kept: Array) -> "Trace":
-        return self._replace(weights=jnp.where(kept, self.weights, 0))
+        return self._replace(decay=jnp.where(kept, self.decay, 0))
 
 
 def marked(table: Array, position: Any) -> Array:
-    """A mask of one position in the flattened table."""
-    return lax.iota(jnp.int32, table.size).reshape(table.shape) == position
+    """A mask of one position in a vector."""
+    return lax.iota(jnp.int32, len(table)) == position
 
 
 class DefaultRate(Harmonic):
@@ -73,20 +76,20 @@ class Traced(Settings):
     def credited(
         self, table: Array, trace: Trace, step: Transition, at: Any, size: Array, next_value: Array
     ) -> tuple[Array, Trace]:
-        """The table and the trace after a step from the flat position `at`."""
-        here, target = marked(table, at), step.target(next_value).astype(table.dtype)
-        value, weight = (_tables.row(x.ravel(), at) for x in (table, trace.weights))
-        target, size, value, weight, next_value = _tables.after_reading(
-            (target, size, value, weight, next_value)
-        )
+        """The table and the trace after a step from the position `at`."""
+        target = step.target(next_value).astype(table.dtype)
+        value, old = _tables.row(table, at), trace.decay * _tables.row(trace.weights, at)
         if self.traces == "dutch":
             # The earlier returns trade their old bootstrap for this target.
-            error = target - trace.bootstrap
-            value += weight * error
-            table = jnp.where(here, value + size * (target - value), table + trace.weights * error)
-            weights = jnp.where(here, weight + size * (1 - weight), trace.weights)
+            error, weight = target - trace.bootstrap, old + size * (1 - old)
+            value += old * error
+            value += size * (target - value)
         else:
-            weights = jnp.where(here, size + weight * (self.traces != "replacing"), trace.weights)
-            table += weights * (target - value)
+            error, weight = target - value, size + old * (self.traces == "accumulating")
+            value += weight * error
         decay = jnp.where(step.ended, 0, step.discount * self.trace_decay).astype(table.dtype)
-        return table, Trace(decay * weights, next_value)
+        at, error, value, weight, kept, next_value = _tables.after_reading(
+            (at, trace.decay * error, value, weight, trace.decay, next_value)
+        )
+        table = _tables.put(table + error * trace.weights, (at,), value)
+        return table, Trace(_tables.put(kept * trace.weights, (at,), weight), decay, next_value)

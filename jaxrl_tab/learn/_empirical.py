@@ -136,7 +136,7 @@ class _Model(NamedTuple):
 
 
 def planned(counts: Counts, start: Array) -> Array:
-    """The optimal `[S, A]` values of the leaking model, from the policy that is best for `start`."""
+    """The optimal `[S, A]` values of the leaking model, from the greedy policy of `start`."""
     model = _Model.of(counts).leaking()
 
     def measure(point: tuple[Array, Array], steps: Array) -> tuple[tuple[Array, ...], Array]:

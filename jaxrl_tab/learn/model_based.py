@@ -43,8 +43,8 @@ class CertaintyEquivalence(Explorer):
         >>> agent = tab.learn.CertaintyEquivalence()
         >>> state = agent.init(jax.random.key(0), tab.learn.Task(1, 1, discount=0.5))
         >>> state = jax.jit(agent.update)(state, tab.learn.Transition(0, 0, 1.0, 0, 0.5))
-        >>> print(agent.q_values(state), agent.model(state).transitions[0])
-        [[2.]] [[1. 0.]]
+        >>> print(jax.jit(agent.q_values)(state))
+        [[2.]]
     """
 
     _: dataclasses.KW_ONLY

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.driver import select
 from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn._eligibility import Trace, Traced
 from jaxrl_tab.learn.protocol import Task, Transition
@@ -39,10 +38,10 @@ class QLambda(Traced, TabularAgent):
         greedy = _actions.pick(_actions.ties(hopes, choice.legal), step.action)
         trace = state.memory.only_if(greedy & _believed(value, hopes, step))
         next_value = self.greedy_value(state, step)
-        q_values, trace = self.credited(
-            state.q_values, trace, step, _position(state, step), size, next_value
+        flat, trace = self.credited(
+            state.q_values.ravel(), trace, step, _position(state, step), size, next_value
         )
-        return _counted(state._replace(q_values=q_values, memory=trace), step, visits)
+        return _counted(_holding(state, flat)._replace(memory=trace), step, visits)
 
 
 class Waiting(NamedTuple):
@@ -75,25 +74,22 @@ class SarsaLambda(Traced, OnPolicyAgent):
         size = self.tempered(size, state.outlook.horizon)
         hopes = self.exploration.hopes(self.choice(state, step.observation, step.legal))
         earlier = Transition(None, None, last.reward, None, last.discount)
-        q_values, trace = self.credited(
-            state.q_values,
+        flat, trace = self.credited(
+            state.q_values.ravel(),
             last.trace,
             earlier,
             last.position,
             jnp.where(last.ended, 0, last.size),
             _actions.pick(hopes, step.action),
         )
-        state, trace = (
-            state._replace(q_values=q_values),
-            trace.only_if(_believed(value, hopes, step)),
-        )
+        state, trace = _holding(state, flat), trace.only_if(_believed(value, hopes, step))
 
         position, expected = _position(state, step), self.expected_value(state, step)
-        ending = self.credited(q_values, trace, step, position, size, expected)
-        q_values, trace = select(step.ended, ending, (q_values, trace))
+        ending, _ = self.credited(flat, trace, step, position, size, expected)
+        flat, trace = jnp.where(step.ended, ending, flat), trace.only_if(~step.ended)
         reward, discount = (jnp.asarray(x, size.dtype) for x in (step.reward, step.discount))
         memory = Waiting(trace, position, size, reward, discount, step.ended)
-        return _counted(state._replace(q_values=q_values, memory=memory), step, visits)
+        return _counted(_holding(state, flat)._replace(memory=memory), step, visits)
 
 
 def _believed(value: Array, hopes: Array, step: Transition) -> Array:
@@ -104,6 +100,10 @@ def _believed(value: Array, hopes: Array, step: Transition) -> Array:
 def _position(state: Table, step: Transition) -> Array:
     observation, action = (jnp.asarray(x, jnp.int32) for x in (step.observation, step.action))
     return observation * state.q_values.shape[1] + action
+
+
+def _holding(state: Table, flat: Array) -> Table:
+    return state._replace(q_values=flat.reshape(state.q_values.shape))
 
 
 def _counted(state: Table, step: Transition, visits: Array) -> Table:

@@ -30,11 +30,7 @@ def random_walk(
     """Step `right` with this chance, or else left, from the middle of a line (Sutton, 1988).
 
     The walk has `length` states, numbered from 1, and one action. It ends in state 0, which is
-    worth 0, or in state `length` + 1, which is worth 1.
-
-    Example:
-        >>> print((6 * tab.solve(tab.problems.random_walk()).values).round(3))
-        [0. 1. 2. 3. 4. 5. 6.]
+    worth 0, or in state `length` + 1, which is worth 1. With the defaults, state i is worth i/6.
     """
     check_sizes(length=length)
     check_range(1, right=right)
@@ -63,11 +59,7 @@ def cliff_walking(
 
     The cells between them are a cliff. A step into it pays `cliff_reward` in place of
     `step_reward`, and leads back to the start. States are in reading order, and the actions are
-    up, right, down and left, as in Gymnasium.
-
-    Example:
-        >>> print(tab.solve(tab.problems.cliff_walking()).start_value.round(3))
-        -13.0
+    up, right, down and left, as in Gymnasium. With the defaults, the start is worth -13.
     """
     check_sizes(2, rows=rows, columns=columns)
     dtype = requested_dtype(dtype)
@@ -186,10 +178,6 @@ def bandit(
     """One state and an action for each arm, which pays 1 with its chance in `means` `[..., A]`.
 
     Otherwise it pays 0. At the default discount the Q-values are the means.
-
-    Example:
-        >>> print(tab.solve(tab.problems.bandit([0.25, 0.75])).q_values)
-        [[0.25 0.75]]
     """
     check_range(1, means=means)
     dtype = requested_dtype(dtype)

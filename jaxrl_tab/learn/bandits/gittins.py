@@ -21,7 +21,7 @@ from jaxrl_tab.models.faults import Fault
 
 
 class Scores(NamedTuple):
-    """`[S, A]`. An index is at least its arm's mean, so that will do for an arm that leads by it."""
+    """`[S, A]`. An index is at least its arm's mean, which will do while the arm leads by it."""
 
     scores: Array
     exact: Array

@@ -98,6 +98,7 @@ def _interval(
 
 def argument_faults(**given: Array) -> list[Fault]:
     """The rules of whichever of these functions' arguments are given."""
+    given = {name: jnp.asarray(x) for name, x in given.items()}
     faults = [
         Fault(~holds(given[name]), f"{name} is {{value:g}}, but must be {wording}", given[name])
         for name, (holds, wording) in _RULES.items()

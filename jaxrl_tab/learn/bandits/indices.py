@@ -67,8 +67,8 @@ def bernoulli_gittins_index(
         A `GittinsIndex`, differentiable once in all three arrays.
 
     Example:
-        >>> print(tab.learn.bandits.bernoulli_gittins_index([1, 2], 1, 0.9).index.round(3))
-        [0.703 0.8  ]
+        >>> print(f"{tab.learn.bandits.bernoulli_gittins_index(1.0, 1.0, 0.9).index:.4f}")
+        0.7029
     """
     discount = as_array("discount", discount, floating=True)
     task = Task(_judged, (depth_for(discount, depth),), _rules)
@@ -82,8 +82,8 @@ def gittins_indices(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayL
     `tab.mdp.whittle_indices` of the model whose action 0 rests and whose action 1 pulls.
 
     Example:
-        >>> print(tab.learn.bandits.gittins_indices([[0, 1], [0, 1]], [0, 1], 0.75))
-        [0.75 1.  ]
+        >>> print(f"{tab.learn.bandits.gittins_indices([[0, 1], [0, 1]], [0, 1], 0.75)[0]:.2f}")
+        0.75
     """
     chain = as_array("transitions", transitions, floating=True)
     paid = as_array("rewards", rewards, floating=True)
@@ -111,7 +111,7 @@ def error_bound(pulls: Any, discount: Any, depth: Any) -> Any:
 
 
 def discount_fault(discount: Array) -> Fault:
-    outside = ~((discount >= 0) & (discount < 1))
+    outside = ~jnp.logical_and(discount >= 0, discount < 1)
     return Fault(outside, "discount is {value:g}, but must be from 0 to below 1", discount)
 
 

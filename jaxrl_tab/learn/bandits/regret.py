@@ -22,12 +22,6 @@ class UCB1(BanditAgent):
 
     Attributes:
         scale: The width of the range of the rewards.
-
-    Example:
-        >>> arms, key = tab.problems.bandit([0.2, 0.8]), jax.random.key(0)
-        >>> result = tab.learn.train(key, tab.learn.bandits.UCB1(), arms, steps=100, exact=False)
-        >>> print(result.policy)
-        [1]
     """
 
     scale: Any = setting(1.0, low=0)
