@@ -6,6 +6,7 @@ same attribute, but then compiling fails if any operation in it needs the runtim
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +23,10 @@ Step = Callable[[Arrays, Arrays], Arrays]
 
 _PLAIN_TYPES = {"bool", "float32", "float64", "int8", "int32", "int64", "uint8", "uint32"}
 _LAST_CHECKED_JAX = (0, 12)
-_LONGEST_REDUCTION = 1024
+_LONGEST_REDUCTION = 2048
 """XLA hands longer ones, from 4,096 entries, to a library."""
+_LARGEST_MATRIX = 2**14
+"""It does the same with any product of two matrices, and with a larger matrix and a vector."""
 _REDUCTIONS = {"argmax", "argmin", "reduce"} | {
     f"reduce_{x}" for x in ("and", "max", "min", "or", "prod", "sum")
 }
@@ -41,6 +44,21 @@ _SELF_CONTAINED = set(
 )
 
 
+def _is_small(equation: Any) -> bool:
+    """Whether this is a reduction or a product for which XLA writes its own loop."""
+    if equation.primitive.name != "dot_general":
+        reduces = equation.primitive.name in _REDUCTIONS
+        return reduces and equation.invars[0].aval.size <= _LONGEST_REDUCTION
+    left, right = (x.aval for x in equation.invars)
+    summed, batched = (
+        math.prod(left.shape[i] for i in axes[0]) for axes in equation.params["dimension_numbers"]
+    )
+    shorter, longer = sorted(x.size // max(1, summed * batched) for x in (left, right))
+    if longer == 1:  # Inner products become a reduction.
+        return left.size <= _LONGEST_REDUCTION
+    return summed == 1 or (shorter == 1 and summed * longer <= _LARGEST_MATRIX)
+
+
 def obstacles(jaxpr: Any) -> set[str]:
     """The names of the operations that may need the runtime."""
     found = set()
@@ -48,9 +66,7 @@ def obstacles(jaxpr: Any) -> set[str]:
         name = equation.primitive.name
         if name == "whole_batch":
             found |= obstacles(cpu_jaxpr(equation))
-            continue
-        short = name in _REDUCTIONS and equation.invars[0].aval.size <= _LONGEST_REDUCTION
-        if not (short or name in _SELF_CONTAINED):
+        elif not (name in _SELF_CONTAINED or _is_small(equation)):
             found.add(name)
         found.update(*map(obstacles, jaxprs_in_params(equation.params)))
     return found
