@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxrl_tab._core.status import Status
@@ -56,8 +55,15 @@ def _fit_model(world: LoggedWorld, fitting: Fitting) -> tuple[MDP, int]:
     chances, rewards = fitted[..., :-1], fitted[..., -1]
     unknown = (chances == 0).all(2)
     chances = chances.at[..., -1].add(unknown.astype(task.dtype))
-    chances = jax.vmap(jax.vmap(optax.projections.projection_simplex))(chances)
+    chances = jax.vmap(jax.vmap(_nearest_distribution))(chances)
     legal = jnp.ones(task.shape, bool) if task.legal is None else task.legal
     ended = ~legal.any(1)
     mdp = with_end(chances, task.discount, ended, rewards=rewards, legal=legal | ended[:, None])
     return mdp, Status.CONVERGED.value
+
+
+def _nearest_distribution(row: Array) -> Array:
+    """Subtract the level above which the entries add up to 1. optax's form widens float32."""
+    counts = jnp.arange(1, len(row) + 1, dtype=row.dtype)
+    level = ((jnp.sort(row, descending=True).cumsum() - 1) / counts).max()
+    return jnp.maximum(row - level, 0)

@@ -4,7 +4,7 @@ Each rule serves `TD` and `QLearning`. In the equations φ is ∇V(s), and φ′
 """
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,16 @@ import optax
 from jax import Array
 
 from jaxrl_tab.learn.approx.base import Change, Errors, GradientAgent, Learning
-from jaxrl_tab.learn.approx.pace import Relative, in_units, stepped
+from jaxrl_tab.learn.approx.pace import Falling, Relative, in_units, stepped
 from jaxrl_tab.learn.approx.semi_gradient import TD, QLearning
 from jaxrl_tab.learn.protocol import Task
-from jaxrl_tab.learn.rates import Polynomial, rate
+from jaxrl_tab.learn.rates import Clock, rate
 
 
 class _Residual(GradientAgent):
     def change(self, state: Learning, errors: Errors) -> Change:
         error, gradient = jax.value_and_grad(errors.error)(state.weights)
-        direction = optax.tree.scale(-errors.ratio * error, gradient)
+        direction = optax.tree.scale(jax.lax.optimization_barrier(-errors.ratio * error), gradient)
         return Change(direction, None, state.pace and state.pace.use(gradient, errors.ratio))
 
 
@@ -37,19 +37,27 @@ class ResidualQLearning(_Residual, QLearning):
     """The rule of `ResidualGradient`, with its bias, for the δ and the fields of `QLearning`."""
 
 
+class _Patient(Falling):
+    """Its scale is in squares of the horizon, as the error of these rules fades by (1-γ)²."""
+
+    def age(self, clock: Clock) -> Array:
+        return super().age(clock._replace(visits=clock.visits / clock.horizon**2))
+
+
 class TwoTimescale(GradientAgent):
     """The base of the agents with auxiliary weights u, which estimate the expected TD update.
 
-    For a linear function they converge to the fixed point of TD, on- or off-policy.
+    For a linear function they converge to the fixed point of TD, on- or off-policy. They need
+    about 1/(1-γ) times as many steps as TD does where it is stable.
 
     Attributes:
         auxiliary_step_size: β, in the forms of `step_size`. By default relative and falling.
     """
 
     _: dataclasses.KW_ONLY
-    auxiliary_step_size: Any = rate(Relative(Polynomial(0.5, power=0.55)))
+    auxiliary_step_size: Any = rate(Relative(_Patient(0.25, 1.0, 0.55)))
 
-    DEFAULT_STEP: ClassVar[Relative] = Relative(Polynomial(0.25, power=0.7))
+    DEFAULT_STEP = Relative(_Patient(0.5, 1.0, 0.6))
 
     def step_sizes(self) -> list[Any]:
         return [*super().step_sizes(), self.auxiliary_step_size]
@@ -65,7 +73,8 @@ class TwoTimescale(GradientAgent):
     def change(self, state: Learning, errors: Errors) -> Change:
         def saddle(weights: Any, auxiliary: Any) -> Array:
             expected = jax.jvp(errors.estimate, [weights], [auxiliary])[1]
-            return errors.ratio * self.objective(errors.error(weights), expected)
+            scalars = jax.lax.optimization_barrier((errors.error(weights), expected))
+            return errors.ratio * self.objective(*scalars)
 
         descent, ascent = jax.grad(saddle, (0, 1))(state.weights, state.auxiliary)
         use = super().change(state, errors).use
@@ -87,6 +96,11 @@ class GTD(TwoTimescale, TD):
 
     It descends |E[δφ]|², and is the slowest of the three. `TD` and `TwoTimescale` have the fields.
     """
+
+    _: dataclasses.KW_ONLY
+    auxiliary_step_size: Any = rate(Relative(_Patient(0.05, 25.0, 0.55)))
+
+    DEFAULT_STEP = Relative(_Patient(0.5, 25.0, 0.6))
 
     def objective(self, error: Array, expected: Array) -> Array:
         return error * expected
