@@ -5,7 +5,7 @@ that a model seen only in part may have none. An agent must act all the same. So
 solver's iteration without the proof, on a model in which every undiscounted step leaks a little.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -139,7 +139,7 @@ def planned(counts: Counts, start: Array) -> Array:
     """The optimal `[S, A]` values of the leaking model, from the greedy policy of `start`."""
     model = _Model.of(counts).leaking()
 
-    def measure(point: tuple[Array, Array], steps: Array) -> tuple[tuple[Array, ...], Array]:
+    def measure(point: tuple[Array, Array], steps: Array) -> tuple[Any, Any]:
         policy, before = point
         values = lu_solve(model.factors(policy), chosen(model.rewards, policy), trans=1)
         q_values = finite(model.back_up(values))
@@ -148,14 +148,14 @@ def planned(counts: Counts, start: Array) -> Array:
         # Switches between tied actions, which only rounding tells apart, stop raising the values.
         rising = (steps == 0) | ((own - before).sum() > 0)
         policy = jnp.where(better, _actions.greedy(offers), policy)
-        return (q_values, better.any() & rising), (policy, own)  # type: ignore[return-value]
+        return (q_values, better.any() & rising), (policy, own)
 
     def proceed(report: tuple[Array, ...], _: tuple[Array, ...], rounds: Array) -> Array:
         return report[1] & (rounds < 100 + 4 * len(start))
 
     point = _actions.greedy(masked(start, model.legal)), jnp.zeros_like(start[:, 0])
     report = start, jnp.bool_(True)
-    return iterate(measure, proceed, lambda _, detail, __: detail, point, report)[1][0]  # type: ignore[arg-type]
+    return iterate(measure, proceed, lambda _, detail, __: detail, point, report)[1][0]
 
 
 @jax.jit

@@ -138,7 +138,7 @@ def _rate(depth: int, arm: tuple[Array, Array, Array], charge: Array) -> Array:
     def chances(pulls: Array | int) -> Array:
         return jnp.minimum(successes / (alpha + beta + pulls), 1)
 
-    def earlier(totals: tuple[Array, ...], pulls: Array) -> tuple[tuple[Array, ...], None]:
+    def earlier(totals: tuple[Array, Array], pulls: Array) -> tuple[tuple[Array, Array], None]:
         """Discounted profit and time from each belief, if the arm is pulled at least once."""
         chance, goes_on = chances(pulls), totals[0] > 0
         kept = (jnp.where(goes_on, x, 0) for x in totals)
