@@ -67,7 +67,7 @@ class Words:
             result = values.astype(dtype)
         remedy = _FLOAT64 if dtype == np.float32 else "rescale the numbers"
         if (infinite := np.flatnonzero(np.isinf(result))).size:
-            self.refuse(infinite[0], f"is too large for {dtype}; {remedy}")
+            self.refuse(int(infinite[0]), f"is too large for {dtype}; {remedy}")
         losses = itertools.chain(
             self._zeroed(result),
             *(self._merged(values, result, i, columns) for i in range(columns)),

@@ -91,7 +91,8 @@ class Shortcut(NamedTuple):
             q_values=q_values[:runs],
             tries=tries[:runs],
             outlook=table.outlook._replace(steps=table.outlook.steps + count),
-            memory=table.memory and Pending(waiting != 0, *divmod(pair, actions), partial, weight),
+            memory=table.memory
+            and Pending(waiting != 0, pair // actions, pair % actions, partial, weight),
         )
         run = run._replace(
             agent=table,

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.precision import finite, working_dtype
+from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab._core.status import InvalidModelError, Status
 from jaxrl_tab._core.wide import Wide
 from jaxrl_tab.learn import _run
@@ -51,13 +52,12 @@ class Job(NamedTuple):
     interval: int
     progress: bool
 
-    def ranks(self, inputs: Inputs) -> Inputs:
+    def ranks(self, inputs: Inputs) -> Any:
         _, agent, model, options, exact, state = inputs
         if exact is not None:
             exact = Exact(*map(len, self.world.exact_axes(model)))
-        return Inputs(
-            0, agent.ranks(), self.world.ranks(model), options.ranks(), exact, state_ranks(state)
-        )  # type: ignore[arg-type]
+        parts = (agent.ranks(), self.world.ranks(model), options.ranks(), exact, state_ranks(state))
+        return Inputs._make((0, *parts))
 
     def cast(self, inputs: Inputs) -> Inputs:
         key, agent, model, options, exact, state = inputs
@@ -168,8 +168,6 @@ def concluded(result: Training, faults: list[Fault]) -> tuple[Training, Array]:
     """An invalid run's results are blanked. Its state keeps the flag, so it cannot be resumed."""
     valid = none_broken(faults)
     state = result.state._replace(breach=result.state.breach | Breach.EARLIER.unless(valid))
-    result = jax.tree.map(
-        functools.partial(blanked, valid), dataclasses.replace(result, state=None)
-    )  # type: ignore[arg-type]
+    result = jax.tree.map(functools.partial(blanked, valid), unchecked_replace(result, state=None))
     status = jnp.where(result.diverged, Status.DIVERGED.value, Status.CONVERGED.value)
     return dataclasses.replace(result, state=state), jnp.where(valid, status, Status.INVALID.value)

@@ -35,7 +35,7 @@ class Rules(NamedTuple):
     """What the runner adds to a world."""
 
     words: tuple[Array, Array]
-    episode_length: Array
+    episode_length: Array | int
     reward_noise: Array | None
     regrets: Any
 
@@ -105,7 +105,7 @@ def course(
             run, sums = walk((run, nothing), jnp.clip(count - first, 0, length))
             # A plain total would stop growing in a long interval.
             added = (x - Wide.of(-y) for x, y in zip(totals[:3], sums[:3], strict=True))
-            return (run, Sums(*added, totals.episodes + sums.episodes)), None
+            return (run, Sums._make([*added, totals.episodes + sums.episodes])), None
 
         start = Sums(Wide.of(zero), Wide.of(zero), run.regret, nothing.episodes)
         firsts = length * jnp.arange(blocks, dtype=jnp.int32)

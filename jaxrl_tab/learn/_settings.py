@@ -92,7 +92,7 @@ class Settings:
     def _map(
         self, function: Callable[[str, Any, _Rule], Any], path: str, outer: _Rule = _PLAIN
     ) -> Self:
-        changes = {}
+        changes: dict[str, Any] = {}
         for name, value, rule in self._fields():
             rule = outer if name == self.NUMBER else rule
             if isinstance(value, Settings):

@@ -75,7 +75,7 @@ class Sarsa(OnPolicyAgent):
         weight = (size * step.discount).astype(value.dtype)
         ending = value + size * (step.target(self.expected_value(state, step)) - value)
         state = visited(state, step, jnp.where(step.ended, ending, value), visits)
-        return state._replace(memory=Pending(~step.ended, *here, partial, weight))
+        return state._replace(memory=Pending(~step.ended, here[0], here[1], partial, weight))
 
 
 class DoubleQLearning(TabularAgent):
