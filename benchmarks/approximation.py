@@ -112,7 +112,7 @@ def learning_rows(cases: Any = CASES, steps: int = 2000) -> Iterator[Row]:
         yield name, seconds, "plain scan with optax", peer
 
 
-def fitting_rows(sizes: Any = ((64, 1000, 8), (1, 50_000, 32))) -> Iterator[Row]:
+def fitting_rows(sizes: Any = ((64, 1000, 8), (1, 10_000, 32))) -> Iterator[Row]:
     """A size is the number of logs, their steps and the features."""
     approx = tab.learn.approx
     for logs, steps, size in sizes:

@@ -55,7 +55,8 @@ def status_of(diverged: Any, exists: Any, settled: Any) -> Array:
 def as_fit(
     features: Features, task: Task, flat: Array, count: Any, status: Array, per_action: bool = True
 ) -> Fit:
-    weights, tables = flat.reshape(features.weight_shape(task, per_action)), {}
+    weights = flat.reshape(features.weight_shape(task, per_action))
+    tables: dict[str, Any] = {}
     if task.observations is not None:
         table = features.outputs(weights, jnp.arange(task.observations, dtype=jnp.int32))
         ended = False if task.legal is None else ~task.legal.any(1)

@@ -16,7 +16,7 @@ from jaxrl_tab.learn import _actions
 from jaxrl_tab.learn._dice import uniform
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn.approx._policies import policy_field
-from jaxrl_tab.learn.approx.pace import Falling, Pace, Relative, Use, in_units, stepped
+from jaxrl_tab.learn.approx.pace import Falling, Pace, Relative, in_units, stepped
 from jaxrl_tab.learn.exploration import Outlook
 from jaxrl_tab.learn.features.base import Features, Function, as_features
 from jaxrl_tab.learn.protocol import Agent, Task, Transition
@@ -35,7 +35,7 @@ class Learning:
     optimizer: Any
     pace: Pace | None
     outlook: Outlook
-    tries: Array | None
+    tries: Any
     """For exploration: `[S, A]` counts, or `[1, A]` if observations are not numbered."""
     observations: int | None = dataclasses.field(metadata=STATIC)
     actions: int = dataclasses.field(metadata=STATIC)
@@ -57,7 +57,8 @@ class Change(NamedTuple):
 
     weights: Any
     auxiliary: Any
-    use: Use | None
+    use: Any
+    """A `Use`, if the state has a `Pace`."""
 
 
 class _Tree(Settings):

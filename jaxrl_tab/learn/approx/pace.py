@@ -68,7 +68,7 @@ class Pace(NamedTuple):
     def use(self, gradient: Any, ratio: Array) -> Use:
         gradient, ratio = lax.stop_gradient((self.scaled(gradient), ratio))
         squares = jax.tree.map(lambda x: ratio * x * x, gradient)
-        return Use(squares, sum(x.sum() for x in jax.tree.leaves(squares)))
+        return Use(squares, jax.tree.reduce(jnp.add, jax.tree.map(jnp.sum, squares)))
 
     def stretched(self, use: Use) -> "Pace":
         return self._replace(longest=jnp.maximum(self.longest, use.length))

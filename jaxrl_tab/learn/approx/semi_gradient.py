@@ -138,4 +138,5 @@ def _counted_as(state: Learning, observation: Any) -> Any:
 
 def _safe_successor(step: Transition) -> Array:
     """What follows termination may be anything, and must not put NaN in a gradient."""
-    return jnp.where(step.terminated, *map(jnp.asarray, (step.observation, step.next_observation)))
+    here, there = jnp.asarray(step.observation), jnp.asarray(step.next_observation)
+    return jnp.where(step.terminated, here, there)

@@ -75,7 +75,7 @@ def _ascend(
     reward, units = _units(world, logits.function) if automatic else (1, 1)
 
     def evaluate(weights: Any) -> tuple[Array, tuple[Array, Evaluation]]:
-        table = logits.table(dataclasses.replace(first, weights=weights))
+        table: Any = logits.table(dataclasses.replace(first, weights=weights))
         policy = jax.nn.softmax(masked(table, model.legal))
         evaluation = certified_values(model._replace(policy=policy), plan)[0]
         return evaluation.start_value, (policy, evaluation)

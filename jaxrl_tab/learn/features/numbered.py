@@ -50,7 +50,7 @@ class Aggregation(Features):
     """
 
     labels: Any = setting(axes=("state",), floating=False)
-    groups: int = dataclasses.field(metadata=STATIC)
+    groups: int = dataclasses.field(metadata=STATIC)  # type: ignore[misc]
 
     AVERAGES = True
 
