@@ -75,7 +75,8 @@ def test_default_prediction_finds_the_off_policy_fixed_point(kind):
     phi = np.column_stack([PHI[:, :2], np.ones(5)])
     tests, chain = phi.T * visits(), np.einsum("sa,sat->st", TARGET, P)
     weights = np.linalg.solve(tests @ (phi - DISCOUNT * chain @ phi), tests @ (TARGET * R).sum(1))
-    found = final(kind(features.StateTable(phi), target=TARGET), steps=40_000).values
+    steps = 400_000 if kind is approx.GTD else 40_000
+    found = final(kind(features.StateTable(phi), target=TARGET), steps=steps).values
     assert np.abs(found.mean(0) - phi @ weights).max() < 0.05
 
 

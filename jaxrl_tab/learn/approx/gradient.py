@@ -98,9 +98,9 @@ class GTD(TwoTimescale, TD):
     """
 
     _: dataclasses.KW_ONLY
-    auxiliary_step_size: Any = rate(Relative(_Patient(0.05, 25.0, 0.55)))
+    auxiliary_step_size: Any = rate(Relative(_Patient(0.05, 100.0, 0.55)))
 
-    DEFAULT_STEP = Relative(_Patient(0.5, 25.0, 0.6))
+    DEFAULT_STEP = Relative(_Patient(0.5, 100.0, 0.6))
 
     def objective(self, error: Array, expected: Array) -> Array:
         return error * expected
