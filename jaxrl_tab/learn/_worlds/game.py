@@ -55,7 +55,7 @@ class GameWorld(World):
         unpaid = prepared._replace(terminal_values=None), jnp.zeros_like(prepared.rewards), None
         self.dynamics = Dynamics.of(*unpaid, game.terminal is not None)
         self.paid = [self._tables(game, i) for i in seats[: 1 if self.zero_sum else None]]
-        self.masks = game.legal and [Masks.of(x) for x in players.masks]
+        self.masks = None if game.legal is None else [Masks.of(x) for x in players.masks]
         self.episode_length = default_episode_length(states)
         largest, live = self.players.each(largest_reward), ~prepared.terminal[:, None]
         known = game.legal and players.masks

@@ -30,9 +30,9 @@ def choose(
         return jnp.stack(jnp.unravel_index(rule.choose(choice, key), tries.shape))
 
     def action(player: int, advised: Array) -> Array:
-        own = (_own_first(x, player) for x in (share(tables, player), distribution))
+        payoffs, play = (_own_first(x, player) for x in (share(tables, player), distribution))
         tried = _experience(rule, _own_first(tries, player))
-        choice = Choice(_worth(*own, advised), masks[player], tried, state.outlook)
+        choice = Choice(_worth(payoffs, play, advised), masks[player], tried, state.outlook)
         return rule.choose(choice, jax.random.fold_in(key, player))
 
     return jnp.stack(list(map(action, legal, advice)))

@@ -15,6 +15,7 @@ from jaxrl_tab._core.precision import roundoff
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.games._markov.solvers import stage_solver
+from jaxrl_tab.games.incentives import regret_tolerance
 from jaxrl_tab.games.matrix import solve_matrix
 from jaxrl_tab.learn import _actions
 from jaxrl_tab.learn.games.seats import Seat
@@ -80,8 +81,8 @@ def solve_stage(stage: Any, tables: Array, masks: tuple[Array, ...], orders: Any
     for player, order in enumerate(orders or ()):
         tables = look_up(tables, (slice(None),) * (player + 1) + (order,))
     masks = masks if orders is None else tuple(map(look_up, masks, orders))
-    values, distribution, status = _solution(stage, tables, masks)
-    solved = jnp.isfinite(values).all() & jnp.isfinite(distribution).all()
+    values, distribution, sound = _solution(stage, tables, masks)
+    solved = sound & jnp.isfinite(values).all() & jnp.isfinite(distribution).all()
     distribution, middle = jnp.where(solved, distribution, 0), range(1, len(masks))
     for player, mask in enumerate(masks):
         shares = _shares(jnp.moveaxis(tables, player + 1, 0), mask)
@@ -89,20 +90,25 @@ def solve_stage(stage: Any, tables: Array, masks: tuple[Array, ...], orders: Any
             shares = look_up(shares, _ranks(orders[player]))
         # This moves an axis from the front to the back.
         distribution = (distribution[..., None] * jnp.expand_dims(shares.T, middle)).sum(0)
-    return Play(values, distribution, solved & (status == Status.CONVERGED.value))
+    return Play(values, distribution, solved)
 
 
 def _solution(stage: Any, tables: Array, masks: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     if stage == MINIMAX:
         found = solve_matrix(tables[0], *masks)
-        return found.value[None], joint([found.row_strategy, found.column_strategy]), found.status
+        distribution = joint([found.row_strategy, found.column_strategy])
+        return found.value[None], distribution, found.status == Status.CONVERGED.value
     result = stage_solver(stage)(NormalFormGame(tuple(tables), legal=masks))
     shapes = {"payoffs": tables.shape[:1], "distribution": tables.shape[1:], "status": ()}
     for field, shape in shapes.items():
         if not hasattr(result, field) or jnp.shape(getattr(result, field)) != shape:
             raise TypeError(f"the stage solver's result needs `{field}` of shape {list(shape)}")
     values, distribution = (x.astype(tables.dtype) for x in (result.payoffs, result.distribution))
-    return values, distribution, result.status
+    sound = result.status == Status.CONVERGED.value
+    if hasattr(result, "regret"):  # Rounding may stall the proof that an equilibrium is the best.
+        allowed = regret_tolerance(tables) * jnp.ptp(tables.reshape(len(tables), -1), 1)
+        sound |= (result.status == Status.STALLED.value) & (result.regret <= allowed).all()
+    return values, distribution, sound
 
 
 def _shares(payoffs: Array, legal: Array) -> Array:
