@@ -169,7 +169,7 @@ def kernel(
         discount = tl.load(numbers + run)
         step_size, epsilon = _column(numbers + run, RUNS, 1, 3), _column(numbers + run, RUNS, 4, 3)
         time, state, age, episodes, waiting, last = _column(counters + run, RUNS, 0, 6)
-        earned, scale, total, returns, regret, partial, weight = _column(amounts + run, RUNS, 0, 7)
+        earned, peak, total, returns, regret, partial, weight = _column(amounts + run, RUNS, 0, 7)
 
         left = tl.load(count)
         while left > 0:
@@ -217,10 +217,10 @@ def kernel(
             tl.store(own_q + pair, moved)
             tl.store(own_tries + pair, visits + 1)
 
-            earned, total, scale = (
+            earned, total, peak = (
                 earned + reward,
                 total + reward,
-                tl.maximum(scale, tl.abs(reward)),
+                tl.maximum(peak, tl.abs(reward)),
             )
             returns, episodes = returns + tl.where(ended, earned, 0), episodes + ended.to(tl.int32)
             earned, age = tl.where(ended, 0, earned), tl.where(ended, 0, age + 1)
@@ -228,5 +228,5 @@ def kernel(
             state, time, left = tl.where(ended, fresh, following), time + 1, left - 1
 
         _store(counters + run, (time, state, age, episodes, waiting, last), RUNS)
-        _store(amounts + run, (earned, scale, total, returns, regret, partial, weight), RUNS)
+        _store(amounts + run, (earned, peak, total, returns, regret, partial, weight), RUNS)
         first += tl.num_programs(0) * LANES

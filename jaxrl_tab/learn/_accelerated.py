@@ -58,14 +58,14 @@ class Shortcut(NamedTuple):
             flat = (x if x.shape == (runs,) else jnp.broadcast_to(x, batch).ravel() for x in fields)
             return jnp.stack([whole(x) for x in flat])
 
-        none, zero = jnp.zeros_like(run.steps), jnp.zeros_like(run.scale)
+        none, zero = jnp.zeros_like(run.steps), jnp.zeros_like(run.largest_reward)
         last = table.memory or Pending(none, none, none, zero, zero)
         waiting, pair = last.waiting.astype(jnp.int32), last.observation * actions + last.action
         state = [
             whole(table.q_values),
             whole(table.tries),
             rows(run.steps, run.place, run.episode_steps, sums.episodes, waiting, pair),
-            rows(run.episode_reward, run.scale, *sums[:3], last.partial, last.weight),
+            rows(run.episode_reward, run.largest_reward, *sums[:3], last.partial, last.weight),
         ]
         starts = [none if x is None else chunker.positions(x) * x.shape[-1] for x in inputs.tables]
         tables = [zero if x is None else x for x in inputs.tables]
@@ -86,7 +86,7 @@ class Shortcut(NamedTuple):
             **dict(self.constants),
         )
         steps, place, age, episodes, waiting, pair = counters[:, :runs]
-        earned, scale, reward, returns, regret, partial, weight = amounts[:, :runs]
+        earned, peak, reward, returns, regret, partial, weight = amounts[:, :runs]
         table = table._replace(
             q_values=q_values[:runs],
             tries=tries[:runs],
@@ -100,7 +100,7 @@ class Shortcut(NamedTuple):
             place=place,
             episode_steps=age,
             episode_reward=earned,
-            scale=scale,
+            largest_reward=peak,
         )
         return run, Sums(reward, returns, regret, episodes)
 

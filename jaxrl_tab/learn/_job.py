@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxrl_tab._core.precision import finite, working_dtype
 from jaxrl_tab._core.pytree import unchecked_replace
@@ -15,6 +15,7 @@ from jaxrl_tab._core.wide import Wide
 from jaxrl_tab.learn import _run
 from jaxrl_tab.learn._accelerated import shortcut
 from jaxrl_tab.learn._dice import Dice, Stream
+from jaxrl_tab.learn._divergence import is_beyond, is_broken, largest
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn._walk import walker
 from jaxrl_tab.learn._worlds.base import Breach, Estimates, Exact, World
@@ -23,11 +24,8 @@ from jaxrl_tab.learn.results import RunState, Training
 from jaxrl_tab.mdp._frontend import blanked
 from jaxrl_tab.models.faults import Fault, none_broken
 
-_DIVERGENCE = 10
-REMEDIES = {
-    Status.DIVERGED: "learned values far beyond any return; lower the step size, or with "
-    "features use a gradient method or an averager"
-}
+_ONE_OBSERVATION = 100
+"""A further margin, where the estimates can be judged only at the last observation."""
 
 
 class Options(Settings):
@@ -73,7 +71,7 @@ class Job(NamedTuple):
         return self._train(inputs)[1]
 
     def one_problem(self, _: Any, inputs: Inputs) -> tuple[Training, Array]:
-        return concluded(*self._train(inputs))
+        return _concluded(*self._train(inputs))
 
     def _train(self, inputs: Inputs) -> tuple[Training, list[Fault]]:
         key, agent, model, options, exact, state = inputs
@@ -85,9 +83,9 @@ class Job(NamedTuple):
         learner = agent.init(dice.key(Stream.AGENT), world.task)
         place = world.start(dice)
         reward = world.no_reward()
-        run = first_state(learner, place, reward, world.estimates(agent, learner))
+        run = _first_state(learner, place, reward, world.estimates(agent, learner))
         if state is not None:
-            run = resumed(run, state)
+            run = _resumed(run, state)
             message = "the run has taken {value} steps, and cannot pass 2147483647"
             faults.append(Fault(run.steps > 2**31 - 1 - self.steps, message, run.steps))
         rules = _run.Rules(
@@ -104,9 +102,9 @@ class Job(NamedTuple):
         if rules.regrets is None:
             curves = dataclasses.replace(curves, regret=None)
         estimates = world.estimates(agent, run.agent)
-        diverged = has_diverged(estimates, run, world.task)
+        diverged = _has_diverged(agent, world, run, learner)
         result = Training(**estimates._asdict(), curves=curves, state=run, diverged=diverged)
-        return result, faults + breach_faults(run.breach)
+        return result, faults + _breach_faults(run.breach)
 
 
 def state_ranks(state: RunState | None) -> Any:
@@ -122,26 +120,25 @@ def agent_faults(agent: Agent, task: Task) -> list[Fault]:
     return [*agent.range_faults(), *agent.faults(task)]
 
 
-def breach_faults(breach: Array) -> list[Fault]:
+def _breach_faults(breach: Array) -> list[Fault]:
     return [Fault(breach & int(x) != 0, x.explain(), breach) for x in reversed(Breach)]
 
 
-def first_state(learner: Any, place: Any, reward: Array, estimates: Estimates) -> RunState:
+def _first_state(learner: Any, place: Any, reward: Array, estimates: Estimates) -> RunState:
     zero = jnp.int32(0)
-    scale = finite(_size(estimates)).astype(reward.dtype)
-    state = RunState(learner, zero, place, zero, reward, Wide.of(reward), scale, zero)
+    size = finite(largest(estimates[:2])).astype(reward.dtype)
+    state = RunState(learner, zero, place, zero, reward, Wide.of(reward), size, 0 * size, zero)
     # A weak type would make the loops' types differ between their first and later steps.
     return jax.tree.map(lambda x: (y := jnp.asarray(x)).astype(y.dtype), state)
 
 
-def resumed(fresh: RunState, state: RunState) -> RunState:
+def _resumed(fresh: RunState, state: RunState) -> RunState:
     def layout(tree: Any) -> Any:
         return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
 
     if state.place is None:  # After `replay`, which has no environment.
-        state = fresh._replace(
-            agent=state.agent, steps=state.steps, scale=state.scale, breach=state.breach
-        )
+        episode = ("place", "episode_steps", "episode_reward")
+        state = state._replace(**{name: getattr(fresh, name) for name in episode})
     if layout(state) != layout(fresh):
         raise InvalidModelError(
             "state comes from another kind of agent, size of model or precision"
@@ -149,22 +146,17 @@ def resumed(fresh: RunState, state: RunState) -> RunState:
     return state
 
 
-def _size(estimates: Estimates) -> Array:
-    """The largest estimate. Illegal actions have -inf, and the values then show a real one."""
-    tables = [jnp.where(x == -jnp.inf, 0, x) for x in jax.tree.leaves(estimates.q_values)]
-    sizes = [jnp.abs(x).max() for x in (*tables, *jax.tree.leaves(estimates.values))]
-    return lax.stop_gradient(functools.reduce(jnp.maximum, sizes, jnp.float32(0)))
+def _has_diverged(agent: Agent, world: World, run: RunState, untrained: Any) -> Array:
+    size, first = largest(world.estimates(agent, run.agent)[:2]), run.first_size
+    if world.task.observations is None:
+        seen = world.observe(run.place)[0]
+        size = largest(agent.predict(run.agent, seen)) / _ONE_OBSERVATION
+        first = largest(agent.predict(untrained, seen))
+    beyond = is_beyond(size, first, run.largest_reward, world.task.discount, run.steps)
+    return beyond | is_broken(run.agent)
 
 
-def has_diverged(estimates: Estimates, run: RunState, task: Task) -> Array:
-    """Whether the state holds NaN, or an estimate is well past any that the rewards allow."""
-    span = jnp.minimum(1 / (1 - lax.stop_gradient(task.discount)), run.steps + 1)
-    numbers = (x for x in jax.tree.leaves(run.agent) if jnp.issubdtype(x.dtype, jnp.floating))
-    sound = _size(estimates) <= _DIVERGENCE * span * run.scale
-    return ~functools.reduce(jnp.logical_and, (~jnp.isnan(x).any() for x in numbers), sound)
-
-
-def concluded(result: Training, faults: list[Fault]) -> tuple[Training, Array]:
+def _concluded(result: Training, faults: list[Fault]) -> tuple[Training, Array]:
     """An invalid run's results are blanked. Its state keeps the flag, so it cannot be resumed."""
     valid = none_broken(faults)
     state = result.state._replace(breach=result.state.breach | Breach.EARLIER.unless(valid))

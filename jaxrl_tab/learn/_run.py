@@ -66,14 +66,15 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
         next_legal,
     )
     ended, earned = transition.ended, run.episode_reward + reward
+    breach = outcome.breach | Breach.ACTION.unless(world.allows(legal, action))
     run_after = run._replace(
         agent=agent.update(run.agent, transition),
         steps=run.steps + 1,
         place=world.next_place(outcome, ended, dice),
         episode_steps=jnp.where(ended, 0, run.episode_steps + 1),
         episode_reward=jnp.where(ended, 0, earned),
-        scale=jnp.maximum(run.scale, lax.stop_gradient(jnp.abs(reward).max())),
-        breach=run.breach | outcome.breach | Breach.ACTION.unless(world.allows(legal, action)),
+        largest_reward=jnp.maximum(run.largest_reward, lax.stop_gradient(jnp.abs(reward).max())),
+        breach=run.breach | breach | Breach.REFUSED.unless(agent.accepts(transition)),
     )
     regret = sums.regret
     if rules.regrets is not None:

@@ -4,6 +4,7 @@ Under `vmap` the tables of all the runs are addressed as one, by a single index,
 about three times as fast as by a run and a position.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,10 +58,19 @@ def _scatter(table: Array, index: Array, value: Array) -> Array:
 
 def _in_turn(table: Array, index: Array, value: Array) -> Array:
     """Unlike a scatter, this can be part of a loop that is one CPU kernel."""
-    if index.ndim == 0:
+    width = math.prod(table.shape[1:])
+    if table.size >= 2**31:
         return _scatter(table, index, value)
-    writes = index.ravel(), value.reshape(-1, *table.shape[1:])
-    return lax.scan(lambda x, write: (_scatter(x, *write), None), table, writes, unroll=4)[0]
+
+    def write(flat: Array, given: tuple[Array, Array]) -> tuple[Array, None]:
+        # A loop carries the table flat, and only a write in that shape is made in place.
+        start, entries = given[0] * width, given[1].ravel()
+        return lax.dynamic_update_slice(flat, entries, [start], allow_negative_indices=False), None
+
+    if index.ndim == 0:
+        return write(table.ravel(), (index, value))[0].reshape(table.shape)
+    writes = index.ravel(), value.reshape(-1, width)
+    return lax.scan(write, table.ravel(), writes, unroll=4)[0].reshape(table.shape)
 
 
 def _as_one_table(

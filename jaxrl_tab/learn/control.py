@@ -62,7 +62,7 @@ class Sarsa(OnPolicyAgent):
 
     def update(self, state: Table, step: Transition) -> Table:
         last, (value, visits, size) = state.memory, self.entry(state, step)
-        hopes = self.exploration.hopes(self.choice(state, step.observation, step.legal))
+        hopes = self.exploration.hopes(state.choice(step.observation, step.legal))
         finished = last.partial + last.weight * _actions.pick(hopes, step.action)
         here = tuple(jnp.asarray(x, jnp.int32) for x in (step.observation, step.action))
         place = tuple(jnp.where(last.waiting, x, y) for x, y in zip(last[1:3], here, strict=True))
@@ -93,7 +93,7 @@ class DoubleQLearning(TabularAgent):
     def update(self, state: Table, step: Transition) -> Table:
         _, visits, _ = self.entry(state, step)
         own, other = (len(state.q_values) * ((visits + i) % 2) for i in range(2))
-        following = self.choice(state, step.next_observation, step.next_legal)
+        following = state.choice(step.next_observation, step.next_legal)
         chooser, judge = (
             self.exploration.hopes(
                 following._replace(values=_tables.row(state.memory, x + step.next_observation))

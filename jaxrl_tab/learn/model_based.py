@@ -15,7 +15,7 @@ from jaxrl_tab.learn._on_demand import refreshed
 from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn.exploration import Choice, Optimism, Outlook, optimism_faults
 from jaxrl_tab.learn.protocol import Agent, Task, Transition, masked
-from jaxrl_tab.learn.tabular import Explorer, Table
+from jaxrl_tab.learn.tabular import Explorer, Table, first_estimates, initial_field
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP
 
@@ -49,12 +49,10 @@ class CertaintyEquivalence(Explorer):
 
     _: dataclasses.KW_ONLY
     initial_value: Any = 0.0
-    initial_table: Any = setting(None, axes="SA")
+    initial_table: Any = initial_field("SA")
 
     def init(self, key: Array, task: Task) -> Table:
-        first = jnp.full(task.shape, self.initial_value, task.dtype)
-        if self.initial_table is not None:
-            first += self.initial_table.astype(task.dtype)
+        first = first_estimates(self, task.shape, task.dtype)
         tries, outlook = jnp.zeros(task.shape, jnp.int32), Outlook.of(task)
         hopes = jax.vmap(lambda x, n: self.exploration.hopes(Choice(x, n == 0, n, outlook)))
         assumed = hopes(first, tries).astype(task.dtype)

@@ -11,11 +11,12 @@ from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab.learn import _tables
 from jaxrl_tab.learn._batch_td import batch_td
 from jaxrl_tab.learn._eligibility import Trace, Traced, marked
-from jaxrl_tab.learn._settings import setting, whole_number
+from jaxrl_tab.learn._settings import whole_number
 from jaxrl_tab.learn.exploration import Outlook
 from jaxrl_tab.learn.fixed import Follower
 from jaxrl_tab.learn.protocol import Task, Transition
 from jaxrl_tab.learn.rates import Harmonic, current, rate
+from jaxrl_tab.learn.tabular import first_estimates, initial_field
 
 __all__ = ["TD", "KStepTD", "MonteCarlo", "Predictor", "TDLambda", "batch_td"]
 
@@ -48,12 +49,10 @@ class Predictor(Follower):
     _: dataclasses.KW_ONLY
     step_size: Any = rate(Harmonic())
     initial_value: Any = 0.0
-    initial_table: Any = setting(None, axes="S")
+    initial_table: Any = initial_field("S")
 
     def init(self, key: Array, task: Task) -> Prediction:
-        values = jnp.full(task.shape[0], self.initial_value, task.dtype)
-        if self.initial_table is not None:
-            values += self.initial_table.astype(task.dtype)
+        values = first_estimates(self, task.shape[:1], task.dtype)
         visits, actions = jnp.zeros_like(values, jnp.int32), jnp.ones(task.actions, bool)
         return Prediction(values, visits, Outlook.of(task), actions, self.blank_memory(values))
 

@@ -145,6 +145,14 @@ class Agent(Settings, abc.ABC):
         q_values = self.q_values(state)
         return None if q_values is None else greedy(masked(q_values, legal))
 
+    def predict(self, state: Any, observation: Any) -> Array | None:
+        """The estimates for one observation, if the agent has no table of them."""
+        return None
+
+    def accepts(self, step: Transition) -> Any:
+        """Whether the agent can learn from this step. If not, its run is invalid."""
+        return True
+
     def target_policy(self, legal: Array) -> Array | None:
         """The policy whose values the agent predicts, or None if it seeks the optimal ones.
 

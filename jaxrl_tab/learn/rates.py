@@ -71,7 +71,8 @@ class Polynomial(Decay):
     power: Any = setting(0.8, low=0)
 
     def at(self, clock: Clock) -> Array:
-        return self.initial * self.age(clock) ** -self.power
+        # A CPU does not vectorise a power.
+        return self.initial * jnp.exp(-self.power * jnp.log(self.age(clock)))
 
 
 class ByVisits(Rate):

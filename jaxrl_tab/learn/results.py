@@ -21,8 +21,9 @@ class RunState(NamedTuple):
     episode_reward: Array
     regret: Any
     """The total so far."""
-    scale: Array
-    """The largest first estimate or reward, from which divergence is judged."""
+    first_size: Array
+    """That of the estimates before the first step. With the next, it shows divergence."""
+    largest_reward: Array
     breach: Array
     """Flags for the rules that the agent or the environment broke."""
 

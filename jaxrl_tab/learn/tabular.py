@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn.exploration import Choice, EpsilonGreedy, Exploration, Outlook
@@ -23,6 +24,26 @@ class Table(NamedTuple):
     outlook: Outlook
     memory: Any = None
     """Whatever else the agent needs."""
+
+    def choice(self, observation: Any, legal: Array | None) -> Choice:
+        values, tries = (_tables.row(x, observation) for x in (self.q_values, self.tries))
+        return Choice(values, _actions.all_if_none(legal, len(values)), tries, self.outlook)
+
+
+def initial_field(axes: str) -> Any:
+    """A table of first estimates. It may be a solution's, with -inf for the illegal actions."""
+
+    def usable(table: Any) -> Any:
+        table = as_array("initial_table", table, floating=True)
+        return jnp.where(table == -jnp.inf, 0, table) if isinstance(table, Array) else table
+
+    return setting(None, axes=axes, convert=usable)
+
+
+def first_estimates(agent: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    """From the agent's `initial_value` and `initial_table`."""
+    values = jnp.full(shape, agent.initial_value, dtype)
+    return values if agent.initial_table is None else values + agent.initial_table.astype(dtype)
 
 
 class Explorer(Agent):
@@ -42,12 +63,8 @@ class Explorer(Agent):
     def faults(self, task: Task) -> list[Fault]:
         return self.exploration.faults(task)
 
-    def choice(self, state: Table, observation: Any, legal: Array | None) -> Choice:
-        values, tries = (_tables.row(x, observation) for x in (state.q_values, state.tries))
-        return Choice(values, _actions.all_if_none(legal, len(values)), tries, state.outlook)
-
     def act(self, state: Table, key: Array, observation: Any, legal: Array | None = None) -> Array:
-        return self.exploration.choose(self.choice(state, observation, legal), key)
+        return self.exploration.choose(state.choice(observation, legal), key)
 
 
 class TabularAgent(Explorer):
@@ -64,22 +81,20 @@ class TabularAgent(Explorer):
     _: dataclasses.KW_ONLY
     step_size: Any = rate(Harmonic())
     initial_value: Any = 0.0
-    initial_table: Any = setting(None, axes="SA")
+    initial_table: Any = initial_field("SA")
 
     def init(self, key: Array, task: Task) -> Table:
-        q_values = jnp.full(task.shape, self.initial_value, task.dtype)
-        if self.initial_table is not None:
-            q_values += self.initial_table.astype(task.dtype)
+        q_values = first_estimates(self, task.shape, task.dtype)
         return Table(q_values, jnp.zeros(task.shape, jnp.int32), Outlook.of(task))
 
     def greedy_value(self, state: Table, step: Transition) -> Array:
         """The largest Q(s′, ·)."""
-        following = self.choice(state, step.next_observation, step.next_legal)
+        following = state.choice(step.next_observation, step.next_legal)
         return _actions.best(self.exploration.hopes(following), following.legal)
 
     def expected_value(self, state: Table, step: Transition) -> Array:
         """The mean of Q(s′, ·) over the agent's own choice of action."""
-        following = self.choice(state, step.next_observation, step.next_legal)
+        following = state.choice(step.next_observation, step.next_legal)
         return _actions.mean(self.exploration.hopes(following), self.exploration.weights(following))
 
     def entry(self, state: Table, step: Transition) -> tuple[Array, Array, Array]:

@@ -33,7 +33,7 @@ class QLambda(Traced, TabularAgent):
     def update(self, state: Table, step: Transition) -> Table:
         value, visits, size = self.entry(state, step)
         size = self.tempered(size, state.outlook.horizon)
-        choice = self.choice(state, step.observation, step.legal)
+        choice = state.choice(step.observation, step.legal)
         hopes = self.exploration.hopes(choice)
         greedy = _actions.pick(_actions.ties(hopes, choice.legal), step.action)
         trace = state.memory.only_if(greedy & _believed(value, hopes, step))
@@ -72,7 +72,7 @@ class SarsaLambda(Traced, OnPolicyAgent):
     def update(self, state: Table, step: Transition) -> Table:
         last, (value, visits, size) = state.memory, self.entry(state, step)
         size = self.tempered(size, state.outlook.horizon)
-        hopes = self.exploration.hopes(self.choice(state, step.observation, step.legal))
+        hopes = self.exploration.hopes(state.choice(step.observation, step.legal))
         earlier = Transition(None, None, last.reward, None, last.discount)
         flat, trace = self.credited(
             state.q_values.ravel(),

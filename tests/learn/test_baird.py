@@ -34,9 +34,9 @@ def mean_step(discount, step_size):
 
 
 def test_a_thousand_expected_sweeps(x64):
-    fit = approx.expected_updates(
-        predictor(approx.TD, step_size=0.01), tab.problems.baird_star(), steps=1000
-    )
+    agent = predictor(approx.TD, step_size=0.01)
+    with pytest.warns(tab.ConvergenceWarning, match="DIVERGED"):
+        fit = approx.expected_updates(agent, tab.problems.baird_star(), steps=1000)
     np.testing.assert_allclose(fit.weights, [114.433716] * 6 + [6.85003, 335.001209], atol=1e-6)
 
 

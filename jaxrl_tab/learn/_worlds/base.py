@@ -28,6 +28,7 @@ class Breach(enum.IntFlag):
     OBSERVATION = 4
     REWARD = 8
     STUCK = 16
+    REFUSED = 32
 
     def explain(self) -> str:
         return {
@@ -36,9 +37,10 @@ class Breach(enum.IntFlag):
             Breach.OBSERVATION: "an observation was not finite, or not from 0 to observations - 1",
             Breach.REWARD: "a reward was not finite",
             Breach.STUCK: "a state that is not terminal had no legal action",
+            Breach.REFUSED: "the agent refused a step, as for a reward outside its low and high",
         }[self]
 
-    def unless(self, holds: Array) -> Array:
+    def unless(self, holds: Any) -> Array:
         return jnp.where(holds, jnp.int32(0), jnp.int32(self))
 
 

@@ -16,11 +16,11 @@ from jaxrl_tab.learn import _actions
 from jaxrl_tab.learn._dice import uniform
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn.approx._policies import policy_field
-from jaxrl_tab.learn.approx.pace import Falling, Pace, Relative, in_units, stepped
+from jaxrl_tab.learn.approx.pace import Pace, Relative, in_units, stepped
 from jaxrl_tab.learn.exploration import Outlook
 from jaxrl_tab.learn.features.base import Features, Function, as_features
 from jaxrl_tab.learn.protocol import Agent, Task, Transition
-from jaxrl_tab.learn.rates import rate
+from jaxrl_tab.learn.rates import Polynomial, rate
 from jaxrl_tab.models.faults import Fault
 
 
@@ -89,7 +89,7 @@ class GradientAgent(Agent):
     policy: Any = policy_field()
 
     PER_ACTION: ClassVar[bool]
-    DEFAULT_STEP: ClassVar[Relative] = Relative(Falling(power=0.7))
+    DEFAULT_STEP: ClassVar[Relative] = Relative(Polynomial(power=0.7))
 
     def __post_init__(self) -> None:
         if not isinstance(self.function, Function):

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.learn import _job
+from jaxrl_tab.learn._divergence import REMEDIES, is_beyond, is_broken, largest
 from jaxrl_tab.learn._one_shot import run
 from jaxrl_tab.learn._settings import Settings, setting, whole_number
 from jaxrl_tab.learn._worlds.markov import MarkovWorld
@@ -60,8 +60,9 @@ def expected_updates(
         >>> star, weights = tab.problems.baird_star(), [1, 1, 1, 1, 1, 1, 10, 1]
         >>> phi, solid = tab.learn.features.baird_states(), [1] * 7
         >>> agent = tab.learn.approx.TD(phi, target=solid, step_size=0.01, initial_weights=weights)
-        >>> print(tab.learn.approx.expected_updates(agent, star, steps=1000).weights[-3:].round(1))
-        [114.4   6.9 335. ]
+        >>> fit = jax.jit(lambda: tab.learn.approx.expected_updates(agent, star, steps=1000))()
+        >>> print(fit.weights[-3:].round(1), tab.Status(fit.status).name)
+        [114.4   6.9 335. ] DIVERGED
     """
     if not isinstance(agent, GradientAgent):
         raise TypeError(
@@ -70,7 +71,7 @@ def expected_updates(
         )
     keys = jax.random.key(0) if key is None else as_keys(key)
     sweeping, steps = _Sweeping(agent, distribution), whole_number("steps", steps)
-    return run(_sweeps, require_model(mdp), sweeping, steps, key=keys, remedies=_job.REMEDIES)
+    return run(_sweeps, require_model(mdp), sweeping, steps, key=keys, remedies=REMEDIES)
 
 
 def _sweeps(world: MarkovWorld, sweeping: _Sweeping, steps: int, key: Array) -> tuple[Fit, Array]:
@@ -98,13 +99,12 @@ def _sweeps(world: MarkovWorld, sweeping: _Sweeping, steps: int, key: Array) -> 
 
     first = agent.init(key, world.task)
     state, history = lax.scan(sweep, first, length=steps)
-    start = _job.first_state(state, None, world.no_reward(), world.estimates(agent, first))
     paid = jnp.abs(jnp.where(chances.ravel() > 0, moves.reward, 0)).max()
-    ending = start._replace(steps=jnp.int32(steps), scale=jnp.maximum(start.scale, paid))
     estimates = world.estimates(agent, state)
-    diverged = _job.has_diverged(estimates, ending, world.task)
+    size, first_size = largest(estimates[:2]), largest(world.estimates(agent, first)[:2])
+    diverged = is_beyond(size, first_size, paid, world.task.discount, steps) | is_broken(state)
     status = jnp.where(diverged, Status.DIVERGED.value, Status.CONVERGED.value)
-    facts = {"steps": ending.steps, "status": status, "history": history}
+    facts = {"steps": jnp.int32(steps), "status": status, "history": history}
     return Fit(weights=state.weights, **estimates._asdict(), **facts), status
 
 

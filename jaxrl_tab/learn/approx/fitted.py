@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxrl_tab._core.implicit import with_derivative
 from jaxrl_tab._core.precision import contract, relative_tolerance, roundoff
 from jaxrl_tab.learn import _actions
-from jaxrl_tab.learn._job import _DIVERGENCE
+from jaxrl_tab.learn._divergence import is_beyond
 from jaxrl_tab.learn._log import Log
 from jaxrl_tab.learn._one_shot import run
 from jaxrl_tab.learn._worlds.logged import LoggedWorld
@@ -141,9 +141,9 @@ def _fitted_q(world: LoggedWorld, fitting: Fitting) -> tuple[Fit, Array]:
         refit,
         lax.stop_gradient((zero, targets(zero), jnp.int32(0), jnp.bool_(False))),
     )
-    span = jnp.minimum(1 / (1 - log.task.discount), count + 1)
-    size, limit = jnp.abs(last).max(), _DIVERGENCE * span * jnp.abs(log.steps.reward).max()
-    status = status_of(~jnp.isfinite(size) | (~settled & (size > limit)), True, settled)
+    size = jnp.abs(last).max()
+    beyond = is_beyond(size, 0, jnp.abs(log.steps.reward).max(), log.task.discount, count)
+    status = status_of(~jnp.isfinite(size) | (~settled & beyond), True, settled)
     weights = regression.weights(coordinates)
     again = log.evaluate(log.greedy(log.next_q(weights)))[0]
     weights = with_derivative(weights, again * jnp.where(status == 0, 1, jnp.nan))

@@ -12,10 +12,10 @@ import optax
 from jax import Array
 
 from jaxrl_tab.learn.approx.base import Change, Errors, GradientAgent, Learning
-from jaxrl_tab.learn.approx.pace import Falling, Relative, in_units, stepped
+from jaxrl_tab.learn.approx.pace import Relative, in_units, stepped
 from jaxrl_tab.learn.approx.semi_gradient import TD, QLearning
 from jaxrl_tab.learn.protocol import Task
-from jaxrl_tab.learn.rates import Clock, rate
+from jaxrl_tab.learn.rates import Clock, Polynomial, rate
 
 
 class _Residual(GradientAgent):
@@ -37,7 +37,7 @@ class ResidualQLearning(_Residual, QLearning):
     """The rule of `ResidualGradient`, with its bias, for the δ and the fields of `QLearning`."""
 
 
-class _Patient(Falling):
+class _Patient(Polynomial):
     """Its scale is in squares of the horizon, as the error of these rules fades by (1-γ)²."""
 
     def age(self, clock: Clock) -> Array:

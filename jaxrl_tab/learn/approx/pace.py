@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxrl_tab.learn._settings import Settings
 from jaxrl_tab.learn.exploration import Outlook
-from jaxrl_tab.learn.rates import Clock, Polynomial, Rate, Schedule, current, rate
+from jaxrl_tab.learn.rates import Rate, Schedule, current, rate
 
 
 class Relative(Settings):
@@ -24,13 +24,6 @@ class Relative(Settings):
     size: Any = rate(1.0)
 
     NUMBER = "size"
-
-
-class Falling(Polynomial):
-    """The same rate, in a form that a CPU vectorises over the weights. A power is not."""
-
-    def at(self, clock: Clock) -> Array:
-        return self.initial * jnp.exp(-self.power * jnp.log(self.age(clock)))
 
 
 class Use(NamedTuple):

@@ -18,11 +18,6 @@ from jaxrl_tab.learn.tabular import Table, visited
 from jaxrl_tab.models.faults import Fault
 
 
-def choice_in(state: Table, observation: Any, legal: Array | None) -> Choice:
-    means, tries = (_tables.row(x, observation) for x in (state.q_values, state.tries))
-    return Choice(means, _actions.all_if_none(legal, len(means)), tries, state.outlook)
-
-
 class BanditAgent(Agent):
     """The base of agents that pull the arm with the best score. `q_values` are the mean rewards."""
 
@@ -35,7 +30,7 @@ class BanditAgent(Agent):
         return Table(means, tries, Outlook.of(task))
 
     def act(self, state: Table, key: Array, observation: Any, legal: Array | None = None) -> Array:
-        choice = lax.stop_gradient(choice_in(state, observation, legal))
+        choice = lax.stop_gradient(state.choice(observation, legal))
         weights = self.weights(state, choice, jax.random.fold_in(key, 1), observation)
         return _actions.draw(lax.stop_gradient(weights), uniform(key, weights.dtype))
 
@@ -58,16 +53,19 @@ class BoundedAgent(BanditAgent):
 
     Attributes:
         low: The least reward.
-        high: The largest. A reward outside the range makes its arm's mean NaN.
+        high: The largest. `train` refuses a reward outside the range, and `update` makes it NaN.
     """
 
     _: dataclasses.KW_ONLY
     low: Any = 0.0
     high: Any = 1.0
 
+    def accepts(self, step: Transition) -> Any:
+        return (step.reward >= self.low) & (step.reward <= self.high)
+
     def update(self, state: Table, step: Transition) -> Table:
-        inside = (step.reward >= self.low) & (step.reward <= self.high)
-        return super().update(state, step._replace(reward=jnp.where(inside, step.reward, jnp.nan)))
+        reward = jnp.where(self.accepts(step), step.reward, jnp.nan)
+        return super().update(state, step._replace(reward=reward))
 
     def faults(self, task: Task) -> list[Fault]:
         faults = [*super().faults(task), *argument_faults(low=self.low, high=self.high)]

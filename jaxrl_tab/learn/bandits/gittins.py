@@ -13,7 +13,7 @@ from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn._on_demand import refreshed
 from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn.bandits import indices
-from jaxrl_tab.learn.bandits.base import BetaAgent, choice_in
+from jaxrl_tab.learn.bandits.base import BetaAgent
 from jaxrl_tab.learn.exploration import Choice
 from jaxrl_tab.learn.protocol import Task, Transition
 from jaxrl_tab.learn.tabular import Table
@@ -61,7 +61,7 @@ class Gittins(BetaAgent):
 
     def update(self, state: Table, step: Transition) -> Table:
         state, place = super().update(state, step), step.observation
-        means, _, tries, _ = lax.stop_gradient(choice_in(state, place, None))
+        means, _, tries, _ = lax.stop_gradient(state.choice(place, None))
         scores, exact = (_tables.row(x, place) for x in state.memory)
         pulled = jnp.arange(len(means), dtype=jnp.int32) == step.action
         alpha, beta = lax.stop_gradient(self.posterior(means, tries))

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn._settings import setting
-from jaxrl_tab.learn.bandits.base import BoundedAgent, choice_in
+from jaxrl_tab.learn.bandits.base import BoundedAgent
 from jaxrl_tab.learn.bandits.hoeffding import argument_faults, half_width, pulls_of_each
 from jaxrl_tab.learn.exploration import Choice
 from jaxrl_tab.learn.protocol import Task, Transition, masked
@@ -65,7 +65,7 @@ class Identifier(BoundedAgent):
         contenders, pulls = (_tables.row(x, place) for x in state.memory)
         contenders &= _actions.all_if_none(step.legal, len(contenders))
         contest = Contest(
-            contenders & self.survivors(choice_in(state, place, contenders)),
+            contenders & self.survivors(state.choice(place, contenders)),
             pulls + (contenders.sum() > 1),
         )
         rows = zip(state.memory, _tables.after_reading(contest), strict=True)
