@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.implicit import own_value
 from jaxrl_tab._core.precision import contract
 
 Factors = tuple[Array, Array]
@@ -76,7 +77,7 @@ def inverse_factors(matrix: Array) -> Factors:
 @inverse_factors.defjvp
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
     """L⁻¹·dA·U⁻¹ = L⁻¹·dL + dU·U⁻¹, whose two terms lie on opposite sides of the diagonal."""
-    lower, upper = inverse_factors(*primals)
+    lower, upper = own_value(inverse_factors, primals)
     both = contract("ij,jk,kl->il", lower, tangents[0], upper)
     d_lower = -contract("ij,jk->ik", jnp.tril(both), lower)
     return (lower, upper), (d_lower, -contract("ij,jk->ik", upper, jnp.triu(both, 1)))

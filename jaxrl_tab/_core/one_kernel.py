@@ -35,11 +35,11 @@ _SELF_CONTAINED = set(
     abs add add_any and atan2 bitcast_convert_type broadcast_in_dim ceil clamp closed_call
     concatenate cond convert_element_type copy cos custom_jvp_call custom_vmap_call div
     dynamic_slice dynamic_update_slice eq erf_inv exp expm1 floor gather ge gt integer_pow iota
-    is_finite jit le log log1p logistic lt max min mul ne neg nextafter not optimization_barrier or
-    pad platform_index population_count pow put random_bits random_fold_in random_seed random_split
-    random_unwrap random_wrap rem reshape rev round rsqrt scan select_n shift_left
-    shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
-    stop_gradient sub take tanh threefry2x32 transpose unstack while xor
+    is_finite jit keep_rule le log log1p logistic lt max min mul ne neg nextafter not
+    optimization_barrier or pad platform_index population_count pow put random_bits random_fold_in
+    random_seed random_split random_unwrap random_wrap rem reshape rev round rsqrt scan select_n
+    shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze
+    stack stop_gradient sub take tanh threefry2x32 transpose unstack while xor
     """.split()  # noqa: SIM905
 )
 

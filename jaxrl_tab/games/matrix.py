@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.implicit import zero_tangent
+from jaxrl_tab._core.implicit import own_value, zero_tangent
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
@@ -104,7 +104,7 @@ def _solved(game: Game) -> Found:
 
 @functools.partial(_solved.defjvp, symbolic_zeros=True)
 def _(primals: tuple[Game], tangents: tuple[Game]) -> tuple[Found, Found]:
-    found, payoffs = _solved(*primals), primals[0].payoffs
+    found, payoffs = own_value(_solved, primals), primals[0].payoffs
     x, y, tight, basic, _ = found.vertex
     valid = found.status != Status.INVALID.value
     x, y, tight, basic = finite(x), finite(y), tight & valid, basic & valid

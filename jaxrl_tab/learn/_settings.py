@@ -27,8 +27,12 @@ class _Rule(NamedTuple):
     convert: Callable[[Any], Any] | None
 
     def holds(self, array: Array) -> Array:
-        above = array > 0 if self.positive else array >= self.low
-        return above & (array <= self.high) & jnp.isfinite(array)
+        low, high = self.low, self.high
+        if jnp.issubdtype(array.dtype, jnp.integer):  # An infinite bound would make it a float.
+            low, high = max(low, jnp.iinfo(array.dtype).min), min(high, jnp.iinfo(array.dtype).max)
+        return (
+            (array > 0 if self.positive else array >= low) & (array <= high) & jnp.isfinite(array)
+        )
 
     def wording(self) -> str:
         if self.high < math.inf:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
-from jaxrl_tab._core.implicit import partial_jvp
+from jaxrl_tab._core.implicit import own_value, partial_jvp
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.whole_batch import lower_locally
 
@@ -106,7 +106,7 @@ def _as_one_table(
         return primitive.bind(*operands)
 
     def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        return function(*primals), partial_jvp(lambda x: plain(*x), primals, tangents)
+        return own_value(function, primals), partial_jvp(lambda x: plain(*x), primals, tangents)
 
     function.defjvp(derivative, symbolic_zeros=True)
     return jax.jit(function, inline=True)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrl_tab._core.chunks import Chunker, each, spread, total_bytes
-from jaxrl_tab._core.implicit import partial_jvp
+from jaxrl_tab._core.implicit import own_value, partial_jvp
 from jaxrl_tab._core.one_kernel import Arrays, can_fuse, repeat
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 
@@ -128,4 +128,4 @@ def _(program: _Program, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
         return lax.scan(step, state, jnp.arange(program.longest, dtype=jnp.int32))[0]
 
-    return _walk(program, *primals), partial_jvp(plain, primals, tangents)
+    return own_value(_walk, primals, program), partial_jvp(plain, primals, tangents)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.implicit import partial_jvp
+from jaxrl_tab._core.implicit import own_value, partial_jvp
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.status import Status
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
@@ -55,7 +55,7 @@ def _fixed_point(plan: Plan, model: Prepared, settings: Settings) -> Answer:
 def _(plan: Plan, primals: tuple[Prepared, Settings], tangents: Any) -> tuple[Answer, Answer]:
     """V = T(θ, V) with the policy held fixed, so (I - γP)·dV = ∂T/∂θ·dθ."""
     model, temperature, d_temperature = primals[0], primals[1].temperature, tangents[1].temperature
-    answer = _fixed_point(plan, *primals)
+    answer = own_value(_fixed_point, primals, plan)
     facts, log_policy = answer.facts, answer.log_policy
     sound = facts.status != Status.INVALID.value
     values, cleaned = jnp.where(sound, finite(answer.values), 0), model.only_if(sound)

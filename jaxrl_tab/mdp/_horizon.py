@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.chunks import each
-from jaxrl_tab._core.implicit import partial_jvp
+from jaxrl_tab._core.implicit import own_value, partial_jvp
 from jaxrl_tab._core.reductions import maxima
 from jaxrl_tab._core.stages import scan_stages
 from jaxrl_tab._core.status import Status
@@ -101,7 +101,7 @@ def _rounding_bound(stages: Problem, values: Array, course: backward.Course) -> 
 def _(horizon: int, primals: tuple[Prepared, Any, Any], tangents: Any) -> tuple[Answer, Answer]:
     """Differentiate the same induction with each step's policy held fixed."""
     stages, temperature, _ = primals
-    answer = _induction(horizon, *primals)
+    answer = own_value(_induction, primals, horizon)
     sound = answer.facts.status != Status.INVALID.value
 
     def replay(parts: tuple[Prepared, Array | None]) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
+from jaxrl_tab._core.implicit import own_value, partial_jvp, zero_tangent
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.status import Status
@@ -34,7 +34,7 @@ def gain_and_bias(model: Prepared, settings: Settings) -> tuple[Array, Facts]:
 @functools.partial(gain_and_bias.defjvp, symbolic_zeros=True)
 def _(primals: tuple[Prepared, Settings], tangents: Any) -> tuple[Any, Any]:
     """The equations still hold after a small change, with the policy and the classes held fixed."""
-    terms, facts = answer = gain_and_bias(*primals)
+    terms, facts = answer = own_value(gain_and_bias, primals)
     sound = facts.status != Status.INVALID.value
     known = jnp.where(sound, finite(terms), 0)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.elimination import inverse_factors
-from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
+from jaxrl_tab._core.implicit import own_value, partial_jvp, zero_tangent
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import pytree
@@ -91,7 +91,7 @@ def _switches(model: Prepared) -> Switches:
 
 @functools.partial(_switches.defjvp, symbolic_zeros=True)
 def _(primals: tuple[Prepared], tangents: tuple[Any]) -> tuple[Switches, Switches]:
-    switches = _switches(*primals)
+    switches = own_value(_switches, primals)
 
     def penalties(model: Prepared) -> Array:
         return _in_order(model.only_if(switches.indexable), jnp.argsort(switches.times))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
+from jaxrl_tab._core.implicit import own_value, partial_jvp, zero_tangent
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.reductions import sums
 from jaxrl_tab.models.base import Model
@@ -54,5 +54,5 @@ def _(primals: tuple[Array, Array], tangents: Any) -> tuple[Any, Any]:
         mass = chances.sum(2)
         return (chances * paid).sum(2) / jnp.where(mass > 0, mass, 1)
 
-    result = _over_successors(*primals)
+    result = own_value(_over_successors, primals)
     return result, (partial_jvp(mean, primals, tangents), jax.tree.map(zero_tangent, result[1]))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxrl_tab as tab
+from jaxrl_tab import learn
 from jaxrl_tab.games import repeated, trees
 from tests.contract.sources import Games, Matrices, MDPs, Source
 
@@ -122,9 +123,22 @@ def _tree(game):
     return _flat(game, trees.backward_induction(tree).payoffs, *trees.to_normal_form(tree).payoffs)
 
 
-def _learned(mdp, agent=None):
-    agent = agent or tab.learn.QLearning(step_size=0.5, initial_value=mdp.discount)
-    return _finite(tab.learn.train(jax.random.key(0), agent, mdp, steps=9, exact=False).q_values)
+def _trained(agent, field="values", source=MDPs(), steps=9):  # noqa: B008
+    def function(model):
+        result = learn.train(jax.random.key(0), agent, model, steps=steps, exact=False)
+        return _finite(jax.tree.leaves(getattr(result, field))[0])
+
+    return Contract(function, source, shares=isinstance(agent, learn.QLearning))
+
+
+def _on_log(fit):
+    def function(mdp):
+        return fit(learn.Task.of(mdp), learn.collect(jax.random.key(0), mdp, steps=200))
+
+    return Contract(function, shares=False)
+
+
+_FEATURES = learn.features.Aggregation([0, 1, 1, 2, 2], 3)
 
 
 CONTRACTS = {
@@ -177,7 +191,7 @@ CONTRACTS = {
     "evaluate-game": Contract(lambda g: tab.evaluate(g, _policies(g)).start_value, Games(False)),
     "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
-    "train": Contract(_learned),
+    "train": _trained(learn.QLearning(step_size=0.5), "q_values"),
 }
 
 WRAPPERS = {
@@ -191,6 +205,21 @@ WRAPPERS = {
         lambda g: repeated.average_payoffs(g, _memories(g)).payoffs, Matrices((2, 2)), shares=False
     ),
     "repeated-tournament": Contract(_tournament, Matrices((2, 2)), shares=False),
+    "train-sarsa": _trained(learn.Sarsa(exploration=learn.EpsilonGreedy(1))),
+    "train-double": _trained(learn.DoubleQLearning(exploration=learn.EpsilonGreedy(1)), steps=30),
+    "train-traces": _trained(learn.TDLambda()),
+    "train-model-based": _trained(learn.CertaintyEquivalence(exploration=learn.EpsilonGreedy(1))),
+    "train-linear": _trained(learn.approx.TDC(_FEATURES)),
+    "train-game": _trained(
+        learn.games.JointQ(exploration=learn.EpsilonGreedy(1)), source=Games(), steps=60
+    ),
+    "replay": _on_log(lambda *log: learn.replay(jax.random.key(0), learn.TD(), *log).values),
+    "batch_td": _on_log(learn.batch_td),
+    "lstd": _on_log(lambda *log: learn.approx.lstd(_FEATURES, *log).values),
+    "expected_updates": Contract(
+        lambda m: learn.approx.expected_updates(learn.approx.TD(_FEATURES), m, steps=3).values,
+        shares=False,
+    ),
 }
 """These are built on the others. All their checks are left to `pytest -m exhaustive`."""
 CONTRACTS |= WRAPPERS
@@ -212,4 +241,7 @@ VARIANTS = (
     "solve-zero-sum-horizon",
     "solve-general-sum",
 )
-"""Their checks of higher derivatives and of memory are left to `pytest -m exhaustive`."""
+"""These vary another contract, so their checks are left to `pytest -m exhaustive` too."""
+
+MEMORY = ("solve", "solve-sparse", "solve-horizon", "q_values", "train")
+"""Of the checks that a shared array is not copied, the others are left to it."""

@@ -9,25 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.contract.registry import AT_DISCOUNT_ONE, CONTRACTS, VARIANTS, WRAPPERS
+from tests.contract.registry import AT_DISCOUNT_ONE, CONTRACTS, MEMORY, VARIANTS, WRAPPERS
 
 BATCH = (2, 3)
 CLOSE = {"rtol": 3e-4, "atol": 3e-4}
+SHARING = [name for name, contract in CONTRACTS.items() if contract.shares]
 
 
 def marked(names, exhaustive):
     return [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in exhaustive)) for x in names]
 
 
-@pytest.fixture(params=marked(CONTRACTS, WRAPPERS))
+@pytest.fixture(params=marked(CONTRACTS, {*VARIANTS, *WRAPPERS}))
 def contract(request):
     if request.param not in AT_DISCOUNT_ONE:
         request.getfixturevalue("discounted_only")
     return CONTRACTS[request.param]
-
-
-def dear_check(names):
-    return pytest.mark.parametrize("contract", marked(names, {*VARIANTS, *WRAPPERS}), indirect=True)
 
 
 def floating_fields(model):
@@ -71,7 +68,6 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
-@dear_check(CONTRACTS)
 def test_derivatives_match_finite_differences(contract, x64):
     model = contract.source.build(dtype=np.float64)
     fields = floating_fields(model)
@@ -87,9 +83,12 @@ def test_derivatives_match_finite_differences(contract, x64):
         assert result.dtype == jnp.float64
         return jnp.sin(result).sum()
 
+    def in_a_loop(t):
+        return jax.lax.map(along, jnp.array([t]))[0]
+
     def orders(t):
         def two(t):
-            return jnp.stack(jax.value_and_grad(along)(t))
+            return jnp.stack(jax.value_and_grad(in_a_loop)(t))
 
         def three(t):
             lower, higher = jax.jvp(two, [t], [1.0])
@@ -106,7 +105,7 @@ def test_derivatives_match_finite_differences(contract, x64):
     assert np.abs(here[1:]).min() > 1e-4
 
 
-@dear_check(x for x in CONTRACTS if CONTRACTS[x].shares)
+@pytest.mark.parametrize("contract", marked(SHARING, set(SHARING) - set(MEMORY)), indirect=True)
 def test_a_shared_array_is_not_copied(contract):
     models = contract.source.build((512,), large=True)
     shared = getattr(models, contract.source.shared_field)

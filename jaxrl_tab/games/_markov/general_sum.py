@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core import krylov
 from jaxrl_tab._core.driver import iterate
-from jaxrl_tab._core.implicit import partial_jvp, with_derivative, zero_tangent
+from jaxrl_tab._core.implicit import own_value, partial_jvp, with_derivative, zero_tangent
 from jaxrl_tab._core.precision import finite, relative_tolerance
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.games._markov.dynamics import Dynamics
@@ -152,7 +152,7 @@ def _fixed_point(
 @functools.partial(_fixed_point.defjvp, symbolic_zeros=True)
 def _(stage: StageSolver, primals: Any, tangents: Any) -> tuple[_Ending, _Ending]:
     """V = F(θ, V), so (I - ∂F/∂V)·dV = ∂F/∂θ·dθ. The equilibria move too, unlike in an MDP."""
-    end, (players, dynamics, *_) = _fixed_point(stage, *primals), primals
+    end, (players, dynamics, *_) = own_value(_fixed_point, primals, stage), primals
     values = finite(end.last.values)
 
     def backup(players: Players, values: Array) -> tuple[Array, ...]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.chunks import total_bytes
-from jaxrl_tab._core.implicit import partial_jvp, zero_tangent
+from jaxrl_tab._core.implicit import own_value, partial_jvp, zero_tangent
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.status import Status
@@ -74,7 +74,7 @@ def _solved(search: _Search, players: Players, settings: Settings) -> Estimate:
 @functools.partial(_solved.defjvp, symbolic_zeros=True)
 def _(search: _Search, primals: Any, tangents: Any) -> tuple[Estimate, Estimate]:
     """Optimal policies may be held fixed in the derivative of the values, as in an MDP."""
-    found, players = _solved(search, *primals), primals[0]
+    found, players = own_value(_solved, primals, search), primals[0]
     sound = found.status != Status.INVALID.value
     values, x, y = (jnp.where(sound, finite(z), 0) for z in (found.values, *found.vertex[:2]))
     policy, cleaned = joint([x, y]).reshape(found.q_values.shape), players.model.only_if(sound)

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.driver import select
+from jaxrl_tab._core.implicit import own_value
 from jaxrl_tab._core.lanes import largest
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab.games.incentives import Arrays, Incentives, averaged
@@ -96,7 +97,7 @@ def follow_supports(
 @follow_supports.defjvp
 def _(invert: Callable[[Array], Array], primals: tuple, tangents: tuple) -> tuple[Arrays, Arrays]:
     tables, _, support = primals
-    strategies, counts = follow_supports(invert, *primals), tables[0].shape
+    strategies, counts = own_value(follow_supports, primals, invert), tables[0].shape
     matrix = jacobian(interactions(tables, strategies), membership(counts, tables[0]), support)
     inverse = finite(invert(lax.stop_gradient(matrix)))
     pushes = jnp.concatenate([averaged(x, strategies, i) for i, x in enumerate(tangents[0])])

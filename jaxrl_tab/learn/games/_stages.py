@@ -67,7 +67,7 @@ def solve_again(
     gap = _actions.best(earned, masks[0]) + _actions.best(-conceded, masks[1])
     rounding = 4 * roundoff(table.dtype) * (chances * jnp.abs(table)).sum()
     optimal = (gap <= rounding) & (joint(masks) | (chances == 0)).all() & jnp.isfinite(rounding)
-    kept = Play((chances * table).sum()[None], old.distribution, optimal)
+    kept = Play((old.distribution * table).sum()[None], old.distribution, optimal)
 
     def solve() -> Play:
         return select(optimal, kept, solve_stage(stage, tables, masks, orders))

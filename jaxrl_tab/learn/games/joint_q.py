@@ -14,7 +14,6 @@ from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.games._markov.solvers import stage_solver
 from jaxrl_tab.learn import _tables
-from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn.exploration import EpsilonGreedy, Exploration, Outlook
 from jaxrl_tab.learn.games._advice import choose, one_joint_action
 from jaxrl_tab.learn.games._stages import (
@@ -29,7 +28,7 @@ from jaxrl_tab.learn.games.seats import JointStep, Seat
 from jaxrl_tab.learn.games.table import JointTable
 from jaxrl_tab.learn.protocol import Task, Transition
 from jaxrl_tab.learn.rates import Harmonic, Polynomial, current, rate
-from jaxrl_tab.learn.tabular import Explorer
+from jaxrl_tab.learn.tabular import Explorer, initial_field
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import joint
 
@@ -63,7 +62,7 @@ class JointQ(Explorer):
     step_size: Any = rate(Harmonic())
     exploration: Exploration = EpsilonGreedy(Polynomial(scale=100.0, power=0.25))
     initial_value: Any = 0.0
-    initial_table: Any = setting(None, axes=None, convert=jnp.asarray)
+    initial_table: Any = initial_field(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
