@@ -1,7 +1,7 @@
 from . import approx, bandits, features, games
 from .control import DoubleQLearning, ExpectedSarsa, QLearning, Sarsa
 from .environment import Environment
-from .exploration import UCB1, Boltzmann, EpsilonGreedy, Exploration, Optimism
+from .exploration import UCB1, Boltzmann, Choice, EpsilonGreedy, Exploration, Optimism
 from .fixed import FixedPolicy
 from .logs import collect, replay
 from .model_based import CertaintyEquivalence, RMax
@@ -19,6 +19,7 @@ __all__ = [
     "Boltzmann",
     "ByVisits",
     "CertaintyEquivalence",
+    "Choice",
     "Curves",
     "DoubleQLearning",
     "Environment",

@@ -35,6 +35,7 @@ def best(values: Array, legal: Array | None = None) -> Array:
 
 def ties(values: Array, legal: Array) -> Array:
     """The legal actions with the largest value. If any is NaN, that is all of them."""
+    values = lanes.stored(values)  # Worked out twice, they could round so that none is the largest.
     return legal & ~(values < best(values, legal))
 
 
@@ -54,12 +55,14 @@ def pick(vector: Array, action: Array) -> Array:
 
 
 def draw(weights: Array, uniform: Array) -> Array:
-    """An action with a chance in proportion to its weight, from a number in [0, 1)."""
+    """An action with a chance in proportion to its weight, or -1 if those are no distribution."""
     if len(weights) > FEW:
-        return Lottery.of(weights).draw(uniform)
-    *sums, mass = itertools.accumulate(jnp.unstack(weights))
-    passed = ((x <= uniform * mass).astype(jnp.int32) for x in sums)
-    return sum(passed, jnp.zeros_like(uniform, jnp.int32))
+        action, mass = Lottery.of(weights).draw(uniform), total(weights)
+    else:
+        *sums, mass = itertools.accumulate(jnp.unstack(weights))
+        passed = ((x <= uniform * mass).astype(jnp.int32) for x in sums)
+        action = sum(passed, jnp.zeros_like(uniform, jnp.int32))
+    return jnp.where((mass > 0) & (mass < jnp.inf) & (best(-weights) <= 0), action, -1)
 
 
 def greedy(q_values: Array) -> Array:

@@ -20,6 +20,7 @@ from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn._walk import walker
 from jaxrl_tab.learn._worlds.base import Breach, Estimates, Exact, World
 from jaxrl_tab.learn.protocol import Agent, Task
+from jaxrl_tab.learn.rates import own_rates
 from jaxrl_tab.learn.results import RunState, Training
 from jaxrl_tab.mdp._frontend import blanked
 from jaxrl_tab.models.faults import Fault, none_broken
@@ -49,6 +50,8 @@ class Job(NamedTuple):
     steps: int
     interval: int
     progress: bool
+    fingerprints: tuple[bytes, ...]
+    """Those of the user's functions, so that a change in what they read compiles anew."""
 
     def ranks(self, inputs: Inputs) -> Any:
         _, agent, model, options, exact, state = inputs
@@ -88,6 +91,7 @@ class Job(NamedTuple):
             run = _resumed(run, state)
             message = "the run has taken {value} steps, and cannot pass 2147483647"
             faults.append(Fault(run.steps > 2**31 - 1 - self.steps, message, run.steps))
+        faults += [x.fault(run.steps + (self.steps - 1)) for x in own_rates(agent)]
         rules = _run.Rules(
             dice.words,
             world.episode_length if options.episode_length is None else options.episode_length,

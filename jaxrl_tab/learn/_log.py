@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -43,6 +45,11 @@ class Log(Structured):
 
     @classmethod
     def of(cls, task: Task, steps: Transition) -> "Log":
+        if isinstance(steps, list):
+            raise TypeError(
+                "a log is one Transition of arrays; stack a list of them with "
+                "jax.tree.map(lambda *x: np.array(x), *steps)"
+            )
         if not isinstance(task, Task) or not isinstance(steps, Transition):
             kinds = f"{type(task).__name__} and {type(steps).__name__}"
             raise TypeError(
@@ -56,6 +63,9 @@ class Log(Structured):
             for name, x in steps._asdict().items()
             if name != "game"
         }
+        Transition(**fields).check_discount()
+        for name in (*_FLAGS, *_MASKS):
+            fields[name] = _as_flags(fields[name])
         if not (shape := jnp.shape(fields["action"])):
             raise InvalidModelError(
                 "a log's action must have shape [..., T], with an axis for time"
@@ -102,13 +112,15 @@ class Log(Structured):
         return dict.fromkeys(indices, "indices") | dict.fromkeys(masks, "mask")
 
     def faults(self) -> list[Fault]:
+        steps = self.steps
+
         def rule(name: str, holds: Array, wording: str) -> Fault:
             array = vars(self)[name]
             place = " of {place}" * bool(array.ndim)
             return Fault(~holds, f"the {name}{place} is {{value:g}}, {wording}", array, _STEP)
 
         def among(name: str, count: int) -> Fault:
-            holds = (vars(self)[name] >= 0) & (vars(self)[name] < count)
+            holds = (getattr(steps, name) >= 0) & (getattr(steps, name) < count)
             return rule(name, holds, f"but must be from 0 to {count - 1}")
 
         faults = [
@@ -117,17 +129,17 @@ class Log(Structured):
         ]
         for name in _SEEN:
             if self.observations is None:
-                faults.append(rule(name, jnp.isfinite(vars(self)[name]), "not finite"))
+                faults.append(rule(name, jnp.isfinite(getattr(steps, name)), "not finite"))
             else:
                 faults.append(among(name, self.observations))
-        usable = (self.discount >= 0) & (self.discount < jnp.inf)
+        most = jnp.where(self.task_discount < 1, self.task_discount * (1 + 1e-6), jnp.inf)
+        usable = (self.discount >= 0) & (self.discount <= most) & jnp.isfinite(self.discount)
         within = (self.task_discount >= 0) & (self.task_discount <= 1)
-        steps = self.steps
         allowed = jnp.take_along_axis(steps.legal, self.action[:, None], 1, mode="clip")[:, 0]
         stuck = ~steps.next_legal.any(1) & ~self.terminated
         return [
             *faults,
-            rule("discount", usable, "but must be at least 0"),
+            rule("discount", usable, "but must be from 0 to the task's; a flag is terminated="),
             rule("task_discount", within, "but must be from 0 to 1"),
             rule("action", allowed, "which is not legal there"),
             Fault(stuck, "{place} leads to no legal action, but is not terminated", stuck, _STEP),
@@ -142,7 +154,8 @@ class Log(Structured):
             shown = [(seen, mask) for seen, mask in shown if mask is not None]
             if shown:
                 seen, masks = map(jnp.concatenate, zip(*shown, strict=True))
-                known = jnp.zeros((self.observations, self.actions), bool).at[seen].max(masks)
+                known = jnp.zeros((self.observations, self.actions), bool)
+                known = known.at[seen].max(masks, mode="drop", wrap_negative_indices=False)
                 legal = known | ~known.any(1, keepdims=True)
         return Task(
             self.observations,
@@ -160,6 +173,16 @@ class Log(Structured):
         moved = self.next_observation != jnp.roll(self.observation, -1, 0)
         broken = moved.reshape(len(moved), -1).any(1).at[-1].set(True)
         table = self.task.legal
+        # What follows termination is never used, and logs often hold -1 or NaN there.
+        given = self.next_observation
+        usable = (
+            jnp.isfinite(given)
+            if self.observations is None
+            else (given >= 0) & (given < self.observations)
+        )
+        following = jax.vmap(lambda x, ok, ended: jnp.where(ok | ~ended, x, 0))(
+            given, usable, self.terminated
+        )
 
         def mask(given: Array | None, seen: Array) -> Array:
             if given is not None:
@@ -172,10 +195,16 @@ class Log(Structured):
             self.observation,
             self.action,
             self.reward,
-            self.next_observation,
+            following,
             self.discount,
             self.terminated,
             (self.truncated | broken) & ~self.terminated,
             mask(self.legal, self.observation),
             mask(self.next_legal, self.next_observation),
         )
+
+
+def _as_flags(given: Any) -> Any:
+    """Data sets and Gymnasium often hold flags as the integers 0 and 1."""
+    is_integer = hasattr(given, "dtype") and jnp.issubdtype(given.dtype, jnp.integer)
+    return given != 0 if is_integer else given

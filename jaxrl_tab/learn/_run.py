@@ -44,8 +44,11 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
     run, sums = walker
     dice = Dice(rules.words, run.steps)
     observation, legal = world.observe(run.place)
-    action = agent.act(run.agent, dice.agent_key(), observation, legal)
-    action = lax.optimization_barrier(world.taken(run.place, jnp.asarray(action, jnp.int32)))
+    chosen = jnp.asarray(agent.act(run.agent, dice.agent_key(), observation, legal))
+    if chosen.shape != run.episode_reward.shape or jnp.issubdtype(chosen.dtype, jnp.floating):
+        raise TypeError(f"act must return one integer, not {chosen.dtype}{list(chosen.shape)}")
+    chosen = lax.optimization_barrier(world.taken(run.place, chosen.astype(jnp.int32)))
+    action = world.clipped(chosen)
     outcome = world.step(run.place, action, dice)
     outcome = outcome._replace(place=lax.optimization_barrier(outcome.place))
     reward = outcome.reward
@@ -66,9 +69,12 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
         next_legal,
     )
     ended, earned = transition.ended, run.episode_reward + reward
-    breach = outcome.breach | Breach.ACTION.unless(world.allows(legal, action))
+    breach = outcome.breach | Breach.ACTION.unless(world.allows(legal, chosen))
+    learned = agent.update(run.agent, transition)
+    if _shapes(learned) != _shapes(run.agent):
+        raise TypeError("update must return a state of the same structure and shapes as init's")
     run_after = run._replace(
-        agent=agent.update(run.agent, transition),
+        agent=learned,
         steps=run.steps + 1,
         place=world.next_place(outcome, ended, dice),
         episode_steps=jnp.where(ended, 0, run.episode_steps + 1),
@@ -81,6 +87,10 @@ def step(agent: Agent, world: World, rules: Rules, walker: Walker) -> Walker:
         regret += world.regret(rules.regrets, run.place, action)
     returns = sums.returns + jnp.where(ended, earned, 0)
     return run_after, Sums(sums.reward + reward, returns, regret, sums.episodes + ended)
+
+
+def _shapes(state: Any) -> Any:
+    return jax.tree.structure(state), [jnp.shape(x) for x in jax.tree.leaves(state)]
 
 
 def course(

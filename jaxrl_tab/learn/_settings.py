@@ -39,7 +39,11 @@ class _Rule(NamedTuple):
             return f"from {self.low:g} to {self.high:g}"
         if self.positive:
             return "positive and finite"
-        return "finite" if self.low == -math.inf else f"at least {self.low:g} and finite"
+        return (
+            "finite"
+            if self.low == -math.inf
+            else f"at least {self.low:g}" + " and finite" * self.floating
+        )
 
 
 def setting(
@@ -87,7 +91,8 @@ class Settings:
     def _fields(self) -> Iterator[tuple[str, Any, _Rule]]:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             if not field.metadata.get("static") and (value := vars(self)[field.name]) is not None:
-                yield field.name, value, field.metadata.get("rule", _PLAIN)
+                plain = _PLAIN._replace(floating=field.type not in (int, bool, "int", "bool"))
+                yield field.name, value, field.metadata.get("rule", plain)
 
     def axes_of(self, field: str, declared: tuple[str, ...]) -> tuple[str, ...]:
         """The axes of a field in one run, if they depend on more than its declaration."""

@@ -37,8 +37,6 @@ def walker(
 
     def packed_step(state: Arrays) -> Arrays:
         after = packing.pack(step(packing.unpack(state)))
-        if [x.shape for x in after] != [x.shape for x in state]:
-            raise TypeError("update must return a state of the same shapes as that from init")
         return [x.astype(y.dtype) for x, y in zip(after, state, strict=True)]
 
     traced = jax.make_jaxpr(packed_step)(packing.pack(like))

@@ -34,7 +34,14 @@ class Outlook(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """What an agent knows of the actions in one state, as `[A]` arrays."""
+    """What an agent knows of the actions in one state.
+
+    Attributes:
+        values: `[A]` its estimates. Those of illegal actions mean nothing.
+        legal: `[A]` bool.
+        tries: `[A]` how often it has taken each there.
+        outlook: Its `steps` so far, and the task's `horizon` and `optimism`.
+    """
 
     values: Array
     legal: Array
@@ -51,11 +58,11 @@ class Choice(NamedTuple):
 
 
 class Exploration(Settings, abc.ABC):
-    """The base of the rules. None takes an illegal action, and all break ties at random."""
+    """The base of the rules. Like an agent's, a subclass's fields are numbers that can be swept."""
 
     @abc.abstractmethod
     def weights(self, choice: Choice) -> Array:
-        """`[A]` numbers in proportion to the chances."""
+        """`[A]` numbers in proportion to the chances, which must be 0 for illegal actions."""
 
     def hopes(self, choice: Choice) -> Array:
         """`[A]` the values that an agent bootstraps from."""
@@ -65,7 +72,9 @@ class Exploration(Settings, abc.ABC):
         return []
 
     def choose(self, choice: Choice, key: Array) -> Array:
-        weights = lax.stop_gradient(self.weights(choice))
+        weights = lax.stop_gradient(jnp.asarray(self.weights(choice), choice.values.dtype))
+        if weights.shape != choice.legal.shape:
+            raise TypeError(f"weights must return [{len(choice.legal)}], not {list(weights.shape)}")
         return _actions.draw(weights, uniform(key, weights.dtype))
 
 
@@ -141,6 +150,11 @@ class UCB1(Exploration):
         doubt = 2 * jnp.log(jnp.maximum(_actions.total(tries), 1)) / jnp.maximum(tries, 1)
         scores = choice.values + self.scale * jnp.sqrt(doubt)
         return choice.best_by(jnp.where(tries > 0, scores, jnp.inf))
+
+
+def check_rule(given: Any) -> None:
+    if not isinstance(given, Exploration):
+        raise TypeError(f"exploration must be a rule, as in EpsilonGreedy(0.1), not {given!r}")
 
 
 def optimism_faults(task: Task, value: Any, remedy: str) -> list[Fault]:

@@ -190,10 +190,12 @@ class MonteCarlo(Predictor):
     describes the other fields. A step takes O(S) time.
 
     Attributes:
+        step_size: By default `Harmonic(scale=3)`, since only truncation makes early targets stale.
         first_visit: Whether only the first visit to a state in each episode counts.
     """
 
     _: dataclasses.KW_ONLY
+    step_size: Any = rate(Harmonic(scale=3.0))
     first_visit: bool = dataclasses.field(default=True, metadata=STATIC)
 
     def blank_memory(self, values: Array) -> Episode:

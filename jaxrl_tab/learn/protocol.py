@@ -13,7 +13,8 @@ from jaxrl_tab.learn._actions import greedy
 from jaxrl_tab.learn._settings import Settings, setting, whole_number
 from jaxrl_tab.models.faults import Fault
 
-_EPISODIC_HORIZON = 100
+_EPISODIC_HORIZON = 30
+"""Of 10 to 100, this gave the least error on lakes, cliffs, taxis and tasks that seldom end."""
 
 
 class Task(Settings):
@@ -66,7 +67,7 @@ class Task(Settings):
 
     @property
     def horizon(self) -> Array:
-        """About how many steps matter: 1/(1-γ), but 100 at most if episodes end or γ is 1."""
+        """About how many steps matter: 1/(1-γ), but 30 at most if episodes end or γ is 1."""
         rest = 1 - jnp.asarray(self.discount, self.dtype)
         capped = self.episodic | (rest <= 0)
         return 1 / jnp.where(capped, jnp.maximum(rest, 1 / _EPISODIC_HORIZON), rest)
@@ -107,8 +108,14 @@ class Transition(NamedTuple):
         """Whether the next step belongs to another episode."""
         return jnp.logical_or(self.terminated, self.truncated)
 
+    def check_discount(self) -> None:
+        """The fifth field is `done` in many other libraries."""
+        if jnp.result_type(self.discount) == jnp.bool_:
+            raise TypeError("a Transition's discount is a number; give a flag as terminated=")
+
     def target(self, next_value: Array) -> Array:
         """r + γ·`next_value`, or r alone on termination."""
+        self.check_discount()
         return self.reward + self.discount * jnp.where(self.terminated, 0, next_value)
 
 

@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab.learn._settings import Settings, setting
+from jaxrl_tab.models.faults import Fault
+
+_PROBES = 256
 
 
 class Clock(NamedTuple):
@@ -75,25 +79,46 @@ class Polynomial(Decay):
         return self.initial * jnp.exp(-self.power * jnp.log(self.age(clock)))
 
 
-class ByVisits(Rate):
-    """`function(n)`, where n counts the earlier visits, and so is 0 at first."""
+class OwnRate(Rate):
+    """The base of the rates that are a user's function of a count."""
 
     function: Callable[[Array], Any] = dataclasses.field(metadata=STATIC)
+
+    def fault(self, last: Array) -> Fault:
+        """The rule, at counts spread from 0 to `last`."""
+        spread = jnp.arange(_PROBES + 1, dtype=jnp.int32)
+        counts = jnp.minimum(jnp.append(spread, spread * (last // _PROBES + 1)), last)
+        found = jax.vmap(lambda n: jnp.asarray(self.function(n), jnp.float32))(counts)
+        if found.ndim > 1:
+            raise TypeError(f"a schedule must return one number, not {list(found.shape[1:])}")
+        message = "a schedule reaches {value:g} during the run, but must be at least 0 and finite"
+        return Fault(~((found >= 0) & (found < jnp.inf)), message, found)
+
+
+class ByVisits(OwnRate):
+    """`function(n)`, where n counts the earlier visits, and so is 0 at first."""
 
     def at(self, clock: Clock) -> Array:
         return self.function(clock.visits)
 
 
-class Schedule(Rate):
+class Schedule(OwnRate):
     """`function(t)` of the run's earlier steps, as in optax. A bare function becomes one."""
-
-    function: Callable[[Array], Any] = dataclasses.field(metadata=STATIC)
 
     def at(self, clock: Clock) -> Array:
         return self.function(clock.steps)
 
 
+def own_rates(settings: Any) -> list[OwnRate]:
+    parts = jax.tree.leaves(settings, is_leaf=lambda x: isinstance(x, OwnRate))
+    return [x for x in parts if isinstance(x, OwnRate)]
+
+
 def _scheduled(value: Any) -> Any:
+    if isinstance(value, tuple) and hasattr(value, "update"):
+        raise TypeError("an optax optimiser is not a rate; the agents of approx take optimizer=")
+    if isinstance(value, type):
+        raise TypeError(f"expected a rate, as in {value.__name__}(), not its class")
     return Schedule(value) if callable(value) else value
 
 

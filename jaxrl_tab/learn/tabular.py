@@ -9,7 +9,7 @@ from jax import Array
 from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn._settings import setting
-from jaxrl_tab.learn.exploration import Choice, EpsilonGreedy, Exploration, Outlook
+from jaxrl_tab.learn.exploration import Choice, EpsilonGreedy, Exploration, Outlook, check_rule
 from jaxrl_tab.learn.protocol import Agent, Task, Transition
 from jaxrl_tab.learn.rates import Harmonic, InverseSqrt, current, rate
 from jaxrl_tab.models.faults import Fault
@@ -54,8 +54,7 @@ class Explorer(Agent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.exploration, float):
-            raise TypeError(f"exploration must be a rule, as in EpsilonGreedy({self.exploration})")
+        check_rule(self.exploration)
 
     def q_values(self, state: Table) -> Array:
         return state.q_values

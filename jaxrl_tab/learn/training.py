@@ -15,10 +15,12 @@ from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.shapes import Shape, check_shapes
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.learn._divergence import REMEDIES
+from jaxrl_tab.learn._fingerprints import fingerprint
 from jaxrl_tab.learn._job import Inputs, Job, Options, state_ranks
 from jaxrl_tab.learn._settings import Settings, whole_number
 from jaxrl_tab.learn._worlds import world_for
 from jaxrl_tab.learn._worlds.base import Exact
+from jaxrl_tab.learn.rates import own_rates
 from jaxrl_tab.learn.results import RunState, Training
 from jaxrl_tab.models.faults import first_cause
 from jaxrl_tab.models.sampling import as_keys
@@ -95,7 +97,9 @@ def train(
         batch_shape({"the runs": batch, "exact": _own_batch(exact, world.exact_axes(model))}, None)
     model, names = world.without_names(model)
     inputs = Inputs(keys, agent, model, options, exact, state)
-    job = Job(world, steps, interval, bool(progress))
+    probes: list[Any] = [lambda x=x: x.function(jnp.int32(0)) for x in own_rates(agent)]
+    fingerprints = tuple(map(fingerprint, probes + world.probes(model)))
+    job = Job(world, steps, interval, bool(progress), fingerprints)
     result = call(job, inputs, REMEDIES, functools.partial(first_cause, names=names))
     return dataclasses.replace(result, names=names)
 

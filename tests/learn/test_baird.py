@@ -76,7 +76,9 @@ def test_sampled_divergence_is_reported_for_each_run(agent):
 @exhaustive
 def test_the_mean_of_sampled_runs_follows_the_expected_updates():
     keys, agent = jax.random.split(KEYS[0], 500), predictor(approx.TD, step_size=0.001)
-    weights = learn.train(keys, agent, tab.problems.baird_star(), steps=10_000).state.agent.weights
+    with pytest.warns(tab.ConvergenceWarning, match="DIVERGED"):
+        result = learn.train(keys, agent, tab.problems.baird_star(), steps=10_000)
+    weights = result.state.agent.weights
     wanted = np.linalg.matrix_power(mean_step(0.99, 0.001), 10_000) @ WEIGHTS
     np.testing.assert_allclose(weights.mean(0), wanted, rtol=0.05, atol=0.5)
 

@@ -155,7 +155,8 @@ def test_the_batch_fixed_point_is_where_repeated_presentation_settles():
                 change += errors[:, None] * trace
                 trace *= step.discount * decays[:, None]
         values += 0.03 * change
-    found = learn.batch_td(TASK, scripts.as_log(STREAM), trace_decay=decays)
+    task = learn.Task(STATES, TASK.actions, 1.0)
+    found = learn.batch_td(task, scripts.as_log(STREAM), trace_decay=decays)
     np.testing.assert_allclose(found, values, atol=1e-5)
 
 

@@ -14,6 +14,7 @@ from jax.extend.random import threefry_2x32
 import jaxrl_tab as tab
 from jaxrl_tab import learn
 from jaxrl_tab._core import one_kernel
+from jaxrl_tab.learn._actions import draw
 from jaxrl_tab.learn._dice import Dice, threefry
 from tests.contract.sources import MDPs
 
@@ -153,6 +154,7 @@ class Stubborn(learn.Agent):
             ValueError,
             r"the discount is 1; give Optimism\(value",
         ),
+        ({"agent": learn.Sarsa(step_size=lambda t: 0.5 - t)}, ValueError, "schedule reaches -0.5"),
         ({"agent": Stubborn()}, ValueError, "chose an action that is not legal"),
     ],
 )
@@ -160,6 +162,11 @@ def test_bad_input_is_refused_by_cause(changes, error, cause):
     given = {"key": jax.random.split(KEY, 3), "agent": learn.QLearning(), "model": LOOP}
     with pytest.raises(error, match=cause):
         learn.train(**given | {"steps": 2, "exact": False} | changes)
+
+
+def test_weights_that_are_no_distribution_give_no_action():
+    weights = np.array([[np.nan, 1], [-2, -1], [-1, 2], [0, 0], [np.inf, 1], [0, 3]], np.float32)
+    assert jax.jit(jax.vmap(draw, (0, None)))(weights, 0.5).tolist() == [-1] * 5 + [1]
 
 
 def test_the_generator_is_threefry_and_an_agents_key_serves_any_draw():

@@ -81,6 +81,16 @@ def test_a_users_functions_may_close_over_traced_numbers():
     assert (policy == 1).all()
 
 
+def test_a_change_in_what_the_functions_read_is_seen():
+    costs = np.ones(1, np.float32)
+    env = learn.Environment(
+        lambda _: 0, lambda _, s, a: (s, jnp.asarray(costs)[a], 1), actions=1, discount=0.9
+    )
+    for cost in (1, 5):
+        costs = np.full(1, cost, np.float32)
+        assert learn.train(KEY, learn.FixedPolicy(), env, steps=1).curves.reward == cost
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -119,6 +129,11 @@ def test_a_gap_in_a_log_cuts_the_episode():
         tab.InvalidModelError, match="action of step 1 is -1, but must be from 0 to 0"
     ):
         learn.replay(KEY, agent, task, log._replace(action=[0, -1, 0]))
+    ending = log._replace(next_observation=[1, -1, 0], terminated=[0, 1, 0])
+    assert learn.replay(KEY, agent, task, ending).values.tolist() == [4, 2, 0]
+    for done in ([False, True, False], [0, 1, 0]):
+        with pytest.raises((TypeError, ValueError), match="terminated="):
+            learn.replay(KEY, agent, task, log._replace(discount=done))
     with pytest.raises(tab.InvalidModelError, match=r"reward must have shape \[..., step=3\]"):
         learn.replay(KEY, agent, task, log._replace(reward=[0, 0]))
 

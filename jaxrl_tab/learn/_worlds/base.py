@@ -2,6 +2,7 @@
 
 import abc
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -33,7 +34,7 @@ class Breach(enum.IntFlag):
     def explain(self) -> str:
         return {
             Breach.EARLIER: "state comes from a run that was invalid",
-            Breach.ACTION: "the agent chose an action that is not legal",
+            Breach.ACTION: "the agent chose an action that is not legal, or had invalid weights",
             Breach.OBSERVATION: "an observation was not finite, or not from 0 to observations - 1",
             Breach.REWARD: "a reward was not finite",
             Breach.STUCK: "a state that is not terminal had no legal action",
@@ -106,6 +107,11 @@ class World(abc.ABC):
         return model, None
 
     @classmethod
+    def probes(cls, model: Any) -> list[Callable[[], Any]]:
+        """Calls that between them use each of the user's functions."""
+        return []
+
+    @classmethod
     def seat(cls, model: Any, agent: Any) -> Agent:
         """The one agent that the runner drives."""
         if not isinstance(agent, Agent):
@@ -136,6 +142,10 @@ class World(abc.ABC):
     def taken(self, place: Any, action: Array) -> Array:
         """The action that happens when the agent asks for this one."""
         return action
+
+    def clipped(self, action: Array) -> Array:
+        """An index beyond a run's own table would reach that of another run."""
+        return jnp.clip(action, 0, self.task.actions - 1)
 
     def next_place(self, outcome: Outcome, ended: Array, dice: Dice) -> Any:
         """Where the next step starts."""

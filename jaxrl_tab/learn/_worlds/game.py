@@ -136,6 +136,9 @@ class GameWorld(World):
         paid = jnp.stack([reward(*tables) for tables in self.paid])
         return outcome._replace(reward=jnp.stack([share(paid, i) for i in range(len(action))]))
 
+    def clipped(self, action: Array) -> Array:
+        return jnp.clip(action, 0, np.array(self.counts, np.int32) - 1)
+
     def no_reward(self) -> Array:
         return jnp.zeros(len(self.counts), self.task.dtype)
 

@@ -1,5 +1,6 @@
 """A user's functions, whose results are checked as they come."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.precision import finite
+from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab._core.shapes import Shape, check_shapes
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.learn._dice import Dice, Stream
@@ -53,6 +55,16 @@ class SimulatedWorld(World):
         return check_shapes({name: (jnp.shape(x), axes) for name, x, axes in model.entries()})
 
     @classmethod
+    def probes(cls, model: Environment) -> list[Callable[[], Any]]:
+        def probe() -> Any:
+            world = cls(unchecked_replace(model, discount=jnp.float32(0), max_reward=None))
+            key = jax.random.key(0)
+            state = world._typed(model.reset(key))
+            return world._stepped(key, state, jnp.int32(0)), world.observe(state)
+
+        return [probe]
+
+    @classmethod
     def exact_axes(cls, model: Environment) -> Exact:
         return table_axes(model.observations, model.actions)
 
@@ -61,11 +73,14 @@ class SimulatedWorld(World):
         if not isinstance(result, tuple) or len(result) not in (3, 4):
             raise InvalidModelError("step must return (state, reward, terminated[, truncated])")
         for name, value in zip(("reward", "terminated", "truncated"), result[1:], strict=False):
+            if isinstance(value, dict):
+                raise InvalidModelError(f"step gives a dict for {name}; leave out any info")
             if jnp.ndim(value):
                 raise InvalidModelError(f"step gives a {name} of shape {list(jnp.shape(value))}")
-            if name != "reward" and jnp.result_type(value) != jnp.bool_:
+            if name != "reward" and jnp.issubdtype(jnp.result_type(value), jnp.floating):
                 raise InvalidModelError(f"{name} must be a bool, not {jnp.result_type(value)}")
-        return (jax.tree.map(jnp.asarray, result[0]), *result[1:], False)[:4]
+        flags = (jnp.asarray(x, bool) for x in (*result[2:], False)[:2])
+        return jax.tree.map(jnp.asarray, result[0]), result[1], *flags
 
     def _typed(self, state: Any) -> Any:
         return jax.tree.map(jnp.asarray, state, self.types)
@@ -80,12 +95,12 @@ class SimulatedWorld(World):
         if self.model.legal is None:
             return jnp.ones(self.model.actions, bool)
         mask = jnp.asarray(self.model.legal(observation))
-        if (mask.shape, mask.dtype) != ((self.model.actions,), bool):
+        if mask.shape != (self.model.actions,) or jnp.issubdtype(mask.dtype, jnp.floating):
             wanted = f"bool[{self.model.actions}]"
             raise InvalidModelError(
                 f"legal must return {wanted}, not {mask.dtype}{list(mask.shape)}"
             )
-        return mask
+        return mask.astype(bool)
 
     def start(self, dice: Dice) -> Any:
         return self._typed(self.model.reset(dice.key(Stream.RESET)))

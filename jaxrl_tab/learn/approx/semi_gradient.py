@@ -9,7 +9,14 @@ from jax import Array
 from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn.approx import _policies
 from jaxrl_tab.learn.approx.base import Errors, GradientAgent, Learning
-from jaxrl_tab.learn.exploration import UCB1, Choice, EpsilonGreedy, Exploration, Optimism
+from jaxrl_tab.learn.exploration import (
+    UCB1,
+    Choice,
+    EpsilonGreedy,
+    Exploration,
+    Optimism,
+    check_rule,
+)
 from jaxrl_tab.learn.protocol import Task, Transition
 from jaxrl_tab.models.faults import Fault
 
@@ -85,8 +92,7 @@ class QLearning(GradientAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.exploration, float):
-            raise TypeError(f"exploration must be a rule, as in EpsilonGreedy({self.exploration})")
+        check_rule(self.exploration)
 
     def init(self, key: Array, task: Task) -> Learning:
         if task.observations is None and isinstance(self.exploration, UCB1 | Optimism):
