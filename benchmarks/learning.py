@@ -4,8 +4,10 @@ The plain scan splits its key and calls `jax.random.choice` on a dense row at ea
 bettermdptools take one run at a time, so they are timed on fewer steps and scaled up.
 """
 
+import contextlib
 import functools
 import importlib.util
+import io
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -79,7 +81,8 @@ def _bettermdptools(mdp: tab.MDP) -> float:
 
     learner = RL(gymnasium.wrappers.TimeLimit(Garnet(), 640))
     run = functools.partial(learner.q_learning, gamma=float(mdp.discount), n_episodes=episodes)
-    return median_seconds(lambda: run()[0])[0] / (640 * episodes)
+    with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar.
+        return median_seconds(lambda: run()[0])[0] / (640 * episodes)
 
 
 def _installed_peers(mdp: tab.MDP) -> Iterator[tuple[str, float]]:
@@ -110,13 +113,18 @@ def rows() -> Iterator[Row]:
     )
     for runs, steps in sizes:
         keys, train = jax.random.split(jax.random.key(1), runs), functools.partial(_trained, steps)
-        name, fewer = f"{runs:,} runs × {steps:,} steps", steps // 10
+        name, fewer = f"{runs:,} × {steps:,} steps", steps // 10
         plain = jax.vmap(lambda key, mdp, n=fewer: _plain_scan(mdp, n, key), (0, None))
         plain_seconds = 10 * jitted_seconds(plain, keys, mdp)[0]
         seconds = jitted_seconds(train, keys, agent, mdp)[0]
         yield f"Q-learning, {name}", seconds, "plain scan", plain_seconds
         for peer, each in peers:
             yield f"Q-learning, {name}", seconds, peer, each * runs * steps
+        if peers:  # mdplib's own input is sparse.
+            sparse = jitted_seconds(
+                functools.partial(train), keys, agent, tab.SparseMDP.from_dense(mdp)
+            )[0]
+            yield f"Q-learning, {name}, sparse", sparse, peers[0][0], peers[0][1] * runs * steps
         if not on_cpu:
             portable = jitted_seconds(functools.partial(train), keys, Portable(**_SETTINGS), mdp)[0]
             yield f"portable Q-learning, {name}", portable, "plain scan", plain_seconds

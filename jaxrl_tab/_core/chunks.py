@@ -124,6 +124,30 @@ class Chunker(NamedTuple):
             return lax.fori_loop(0, chunks, lambda i, x: update_chunk(i * size + offsets, x), state)
         return lax.cond(pending.any(), update_pending, lambda: state)
 
+    def advance(
+        self, function: Callable[[Any, State], State], inputs: Any, state: State, size: int
+    ) -> State:
+        """As `update` for every problem, in chunks of this size. A large state is copied faster."""
+        count = math.prod(self.batch)
+        size = min(size, count)
+        offsets = jnp.arange(size, dtype=jnp.int32)
+
+        def advance_chunk(index: Array, state: State) -> State:
+            # The last chunk overlaps the one before, whose results it must keep.
+            first = jnp.minimum(index * size, count - size)
+            own = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), state)
+            chunk = jax.tree.map(lambda x: self._select(x, first + offsets), inputs)
+            new = function(lax.optimization_barrier(chunk), own)
+            if count % size:
+                new = _where(first + offsets >= index * size, new, own)
+            return jax.tree.map(
+                lambda x, y: lax.dynamic_update_slice_in_dim(x, y, first, 0), state, new
+            )
+
+        if size == count:
+            return self.update(function, inputs, state, None, 0, size)
+        return lax.fori_loop(jnp.int32(0), jnp.int32(-(-count // size)), advance_chunk, state)
+
     def _select(self, array: Array, order: Array) -> Array:
         flat = self.flatten(array)
         if len(flat) == 1:

@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from jaxrl_tab import _kernels
 from jaxrl_tab._core.chunks import Chunker
-from jaxrl_tab.learn._actions import FEW
 from jaxrl_tab.learn._run import Rules, Sums, Walker
 from jaxrl_tab.learn._worlds.base import World
 from jaxrl_tab.learn._worlds.markov import MarkovWorld
@@ -20,6 +19,7 @@ from jaxrl_tab.models.sampling import Flat, Lottery
 
 _RULES = (QLearning, Sarsa, ExpectedSarsa)
 _RATES = (None, Harmonic, InverseSqrt, Polynomial)
+_MOST_ACTIONS = 8
 _CACHE_BYTES = 2**25
 _FEWEST_PROGRAMS = 512
 """About four warps for each multiprocessor of an H100."""
@@ -114,7 +114,11 @@ def shortcut(agent: Any, world: World, rules: Rules) -> tuple[Shortcut, Inputs] 
     if type(world) is not MarkovWorld or rules.reward_noise is not None or set(kinds) - set(_RATES):
         return None
     dynamics, task, sampler = world.dynamics, world.task, world.dynamics.sampler
-    if not (isinstance(sampler.source, Lottery) and task.actions <= FEW and _kernels.available()):
+    if not (
+        isinstance(sampler.source, Lottery)
+        and task.actions <= _MOST_ACTIONS
+        and _kernels.available()
+    ):
         return None
 
     def numbers(rate: Any) -> list[Array]:

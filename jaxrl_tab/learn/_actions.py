@@ -6,13 +6,16 @@ A short one is spelled out, so that under `vmap` the innermost loop runs over th
 import functools
 import itertools
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core import lanes
+from jaxrl_tab._core.reductions import first_maximum
 from jaxrl_tab.models.sampling import Lottery
 
-FEW = 8
+FEW = 30
+"""A mask of so many also fits in the bits of one integer."""
 
 
 def all_if_none(legal: Array | None, count: int) -> Array:
@@ -35,8 +38,12 @@ def best(values: Array, legal: Array | None = None) -> Array:
 
 def ties(values: Array, legal: Array) -> Array:
     """The legal actions with the largest value. If any is NaN, that is all of them."""
-    values = lanes.stored(values)  # Worked out twice, they could round so that none is the largest.
-    return legal & ~(values < best(values, legal))
+    # Worked out twice, the values could round so that none is the largest.
+    values = lanes.stored(jnp.where(legal, values, -jnp.inf))
+    top = ~(values < lanes.stored(best(values)))
+    if jax.__version_info__ < (0, 11):  # Its compiler sees through the barrier.
+        top |= jnp.arange(len(values), dtype=jnp.int32) == first_maximum(values[None])[1][0]
+    return legal & top
 
 
 def mean(values: Array, weights: Array) -> Array:

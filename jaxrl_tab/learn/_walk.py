@@ -20,7 +20,7 @@ from jaxrl_tab._core.one_kernel import Arrays, can_fuse, repeat
 from jaxrl_tab._core.whole_batch import call_on_whole_batch
 
 _FUSED_RUNS = 64
-"""LLVM unrolls a shorter loop before it can vectorise it."""
+"""LLVM vectorises a loop well only over a multiple of this."""
 _CPU_BYTES = 2**19
 _LARGE_STATE_BYTES = 2**16
 """Copying more into a chunk and back would cost more than a block of steps."""
@@ -100,15 +100,16 @@ class _Program:
             state = self.state.pack(self.kernel(inputs, self.state.unpack(state), count, batch))
         else:
             size = self._cpu_chunk(runs, total_bytes(state) // runs) if platform == "cpu" else runs
-            state = Chunker(batch, 0).update(advance, constants, state, None, 1, size)
+            state = Chunker(batch, 0).advance(advance, constants, state, size)
         return [x.reshape(batch + own) for x, own in zip(state, shapes, strict=True)]
 
     def _cpu_chunk(self, runs: int, own_bytes: int) -> int:
         if own_bytes > _LARGE_STATE_BYTES:
             return runs
         # Outside one kernel, more runs share the fixed cost of each operation.
-        wanted = _FUSED_RUNS if can_fuse(self.jaxpr) else max(_FUSED_RUNS, _CPU_BYTES // own_bytes)
-        return -(-runs // (8 * max(1, runs // wanted))) * 8
+        wanted = 1 if can_fuse(self.jaxpr) else _CPU_BYTES // (_FUSED_RUNS * own_bytes)
+        groups = -(-runs // _FUSED_RUNS)
+        return _FUSED_RUNS * -(-groups // -(-groups // max(1, wanted)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=[0])

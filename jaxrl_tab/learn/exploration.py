@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.lanes import stored
 from jaxrl_tab.learn import _actions
 from jaxrl_tab.learn._dice import uniform
 from jaxrl_tab.learn._settings import Settings, setting
@@ -92,7 +93,8 @@ class EpsilonGreedy(Exploration):
         epsilon = jnp.clip(current(self.epsilon, choice.clock), 0, 1)
         best = choice.best_by(choice.values)
         legal = choice.legal.astype(best.dtype)
-        return epsilon * _actions.total(best) * legal + (1 - epsilon) * _actions.total(legal) * best
+        shares = stored((epsilon * _actions.total(best), (1 - epsilon) * _actions.total(legal)))
+        return shares[0] * legal + shares[1] * best
 
 
 class Boltzmann(Exploration):

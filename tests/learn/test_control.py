@@ -67,7 +67,7 @@ RULES = {
 }
 
 
-@pytest.mark.parametrize("actions", [3, 11])
+@pytest.mark.parametrize("actions", [3, 33])
 @pytest.mark.parametrize("rule", RULES)
 def test_updates_follow_the_rule(rule, actions):
     steps, table = list(stream(3, actions)), np.arange(3.0 * actions).reshape(3, -1) % 2
