@@ -107,7 +107,7 @@ def _garnet(states: int, actions: int) -> tab.MDP:
 
 def rows() -> Iterator[Row]:
     on_cpu, mdp = jax.default_backend() == "cpu", _garnet(64, 4)
-    agent, peers = learn.QLearning(**_SETTINGS), list(_installed_peers(mdp))
+    agent = learn.QLearning(**_SETTINGS)
     sizes = (
         [(1, 10**6), (256, 20_000), (10_000, 5_000)] if on_cpu else [(1024, 10**5), (65_536, 10**4)]
     )
@@ -116,7 +116,7 @@ def rows() -> Iterator[Row]:
         name, fewer = f"{runs:,} × {steps:,} steps", steps // 10
         plain = jax.vmap(lambda key, mdp, n=fewer: _plain_scan(mdp, n, key), (0, None))
         plain_seconds = 10 * jitted_seconds(plain, keys, mdp)[0]
-        seconds = jitted_seconds(train, keys, agent, mdp)[0]
+        seconds, peers = jitted_seconds(train, keys, agent, mdp)[0], list(_installed_peers(mdp))
         yield f"Q-learning, {name}", seconds, "plain scan", plain_seconds
         for peer, each in peers:
             yield f"Q-learning, {name}", seconds, peer, each * runs * steps
