@@ -68,7 +68,8 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
-def test_derivatives_match_finite_differences(contract, x64):
+@pytest.mark.parametrize("order", marked([2, 3], [3]))
+def test_derivatives_match_finite_differences(contract, order, x64):
     model = contract.source.build(dtype=np.float64)
     fields = floating_fields(model)
     rng = np.random.default_rng(2)
@@ -83,7 +84,7 @@ def test_derivatives_match_finite_differences(contract, x64):
         assert result.dtype == jnp.float64
         return jnp.sin(result).sum()
 
-    def in_a_loop(t):
+    def in_a_loop(t):  # Older versions of JAX lose custom rules there.
         return jax.lax.map(along, jnp.array([t]))[0]
 
     def orders(t):
@@ -94,6 +95,9 @@ def test_derivatives_match_finite_differences(contract, x64):
             lower, higher = jax.jvp(two, [t], [1.0])
             return higher[1], (*lower, *higher)
 
+        if order == 2:
+            value, reverse, forward, second = three(t)[1]
+            return jnp.stack([value, reverse, second]), forward
         (_, (value, reverse, forward, second)), third = jax.value_and_grad(three, has_aux=True)(t)
         return jnp.stack([value, reverse, second, third]), forward
 
@@ -101,7 +105,7 @@ def test_derivatives_match_finite_differences(contract, x64):
     step = 1e-4
     (here, forward), (above, _), (below, _) = at(0.0), at(step), at(-step)
     np.testing.assert_allclose(forward, here[1], rtol=1e-7)
-    np.testing.assert_allclose(here[1:], (above - below)[:3] / (2 * step), rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(here[1:], (above - below)[:-1] / (2 * step), rtol=1e-3, atol=1e-4)
     assert np.abs(here[1:]).min() > 1e-4
 
 
