@@ -44,9 +44,10 @@ def own_value(function: Callable[..., Any], primals: Sequence[Any], *static: Any
     values, results = jax.tree.flatten(function(*static, *jax.lax.stop_gradient(primals)))
 
     def flat(leaves: list[Any]) -> list[Any]:
-        return jax.tree.leaves(function(*static, *structure.unflatten(leaves)))
+        return jax.tree.leaves(function(*static, *jax.tree.unflatten(structure, leaves)))
 
-    return results.unflatten(_keep.bind(*values, *leaves, function=flat, count=len(values)))
+    kept = _keep.bind(*values, *leaves, function=flat, count=len(values))
+    return jax.tree.unflatten(results, kept)
 
 
 def _kept_jvp(operands: Any, tangents: Any, *, function: Any, count: int) -> Any:
