@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import finite, working_dtype
 from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab._core.status import InvalidModelError, Status
@@ -100,7 +101,13 @@ class Job(NamedTuple):
         )
         like = (run, _run.Sums(reward, reward, reward, run.steps))
         step = functools.partial(_run.step, agent, world, rules)
-        walk = walker(step, like, _run.block_length(self.interval), shortcut(agent, world, rules))
+        kernel = shortcut(agent, world, rules)
+        advance = walker(step, like, _run.block_length(self.interval), kernel)
+        worthwhile = anywhere(none_broken(faults))  # If no run is valid, say so at once.
+
+        def walk(now: _run.Walker, count: Array) -> _run.Walker:
+            return advance(now, jnp.where(worthwhile, count, 0))
+
         measure = _run.measurer(agent, world, exact)
         run, curves = _run.course(walk, measure, run, self.steps, self.interval, self.progress)
         if rules.regrets is None:

@@ -79,13 +79,10 @@ def _as_one_table(
     primitive = Primitive(name)
 
     def add_axis(operands: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int]:
-        table, runs = (
-            operands[0],
-            next(x.shape[i] for x, i in zip(operands, axes, strict=True) if i is not None),
-        )
-        if (axes[0] is None and name == "take") or not 0 < table.size * (
-            runs if axes[0] is None else 1
-        ) < 2**31:
+        runs = next(x.shape[i] for x, i in zip(operands, axes, strict=True) if i is not None)
+        shared = axes[0] is None
+        entries = operands[0].size * (runs if shared else 1)
+        if (shared and name == "take") or not 0 < entries < 2**31:
             return jax.vmap(plain, tuple(axes))(*operands), 0
         table, index, *value = (
             lax.broadcast(x, [runs]) if axis is None else jnp.moveaxis(x, axis, 0)
