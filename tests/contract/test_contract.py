@@ -140,5 +140,6 @@ def test_lowers_in_its_own_precision_with_full_products(contract, x64):
     assert products or contract is not CONTRACTS["solve"]  # Else the pattern finds nothing.
     assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
     assert "callback" not in program
-    uses_svd = contract is CONTRACTS["approximate_equilibrium"]  # JAX's has float64 on a TPU.
+    # JAX's own decomposition has float64 on a TPU.
+    uses_svd = contract in (CONTRACTS["approximate_equilibrium"], CONTRACTS["lstd"])
     assert not re.search(r"\dxf64>", cuda if uses_svd else program)
