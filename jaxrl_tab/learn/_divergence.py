@@ -24,7 +24,7 @@ def largest(estimates: Any) -> Array:
 
 def is_beyond(size: Array, first: Any, reward: Array, discount: Array, steps: Any) -> Array:
     """Whether a size is well past the `first` one, and past any return of the largest `reward`."""
-    span = jnp.minimum(1 / (1 - lax.stop_gradient(discount)), steps + 1.0)
+    span = jnp.minimum(1 / (1 - lax.stop_gradient(discount)), jnp.asarray(steps, reward.dtype) + 1)
     return ~(size <= _MARGIN * jnp.maximum(first, span * reward))
 
 

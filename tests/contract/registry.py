@@ -216,6 +216,26 @@ WRAPPERS = {
     "replay": _on_log(lambda *log: learn.replay(jax.random.key(0), learn.TD(), *log).values),
     "batch_td": _on_log(learn.batch_td),
     "lstd": _on_log(lambda *log: learn.approx.lstd(_FEATURES, *log).values),
+    "lspi": _on_log(lambda *log: learn.approx.lspi(_FEATURES, *log).values),
+    "fitted_q_iteration": _on_log(
+        lambda *log: learn.approx.fitted_q_iteration(_FEATURES, *log).values
+    ),
+    "solve_reduced": Contract(
+        lambda m: learn.approx.solve_reduced(m, _FEATURES, [0, 1, 4]).values, shares=False
+    ),
+    "policy_gradient": Contract(
+        lambda m: learn.approx.policy_gradient(_FEATURES, m, steps=2, step_size=0.5).values,
+        shares=False,
+    ),
+    "bernoulli_gittins_index": Contract(
+        lambda g: (
+            learn.bandits.bernoulli_gittins_index(
+                1 + g.payoffs[0][..., 0, 0], 3 + g.payoffs[1][..., 0, 0], 0.5
+            ).index
+        ),
+        Matrices(),
+        shares=False,
+    ),
     "expected_updates": Contract(
         lambda m: learn.approx.expected_updates(learn.approx.TD(_FEATURES), m, steps=3).values,
         shares=False,

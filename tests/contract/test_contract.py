@@ -141,5 +141,6 @@ def test_lowers_in_its_own_precision_with_full_products(contract, x64):
     assert [x for x in products if "xf32>" in x and "[HIGHEST, HIGHEST]" not in x] == []
     assert "callback" not in program
     # JAX's own decomposition has float64 on a TPU.
-    uses_svd = contract in (CONTRACTS["approximate_equilibrium"], CONTRACTS["lstd"])
+    by_svd = ("approximate_equilibrium", "lstd", "lspi", "fitted_q_iteration")
+    uses_svd = contract in map(CONTRACTS.get, by_svd)
     assert not re.search(r"\dxf64>", cuda if uses_svd else program)

@@ -146,5 +146,6 @@ def _fitted_q(world: LoggedWorld, fitting: Fitting) -> tuple[Fit, Array]:
     status = status_of(~jnp.isfinite(size) | (~settled & beyond), True, settled)
     weights = regression.weights(coordinates)
     again = log.evaluate(log.greedy(log.next_q(weights)))[0]
-    weights = with_derivative(weights, again * jnp.where(status == 0, 1, jnp.nan))
+    again *= jnp.where(status == 0, jnp.ones((), dtype), jnp.nan)
+    weights = with_derivative(weights, again)
     return as_fit(fitting.features, log.task, weights, count, status), status
