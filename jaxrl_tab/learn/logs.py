@@ -19,8 +19,6 @@ from jaxrl_tab.learn.training import train
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.stochastic_games import MarkovGame
 
-__all__ = ["Log", "collect", "replay"]
-
 
 class _Recorder(FixedPolicy):
     length: int = dataclasses.field(default=1, metadata=STATIC)

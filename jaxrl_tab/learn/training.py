@@ -5,7 +5,6 @@ import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -93,8 +92,7 @@ def train(
     if isinstance(exact, bool):
         exact = world.solve(model, agent) if exact else None
     if exact is not None:
-        exact = _checked(exact, world.exact_axes(model))
-        batch_shape({"the runs": batch, "exact": _own_batch(exact, world.exact_axes(model))}, None)
+        exact = _checked(exact, world.exact_axes(model), batch)
     model, names = world.without_names(model)
     inputs = Inputs(keys, agent, model, options, exact, state)
     probes: list[Any] = [lambda x=x: x.function(jnp.int32(0)) for x in own_rates(agent)]
@@ -121,7 +119,7 @@ def batch_shape(batches: dict[str, Shape], state: RunState | None, *parts: Setti
         ) from None
 
 
-def _checked(solution: Any, shapes: Exact) -> Exact:
+def _checked(solution: Any, shapes: Exact, batch: Shape) -> Exact:
     if not all(hasattr(solution, x) for x in Exact._fields):
         raise TypeError(f"exact must be True, False or a solution, not {type(solution).__name__}")
     exact = Exact(*(as_array(x, getattr(solution, x), floating=True) for x in Exact._fields))
@@ -130,8 +128,5 @@ def _checked(solution: Any, shapes: Exact) -> Exact:
             raise InvalidModelError(
                 f"exact.{name} must have shape {['...', *shape]}, not {list(array.shape)}"
             )
+    batch_shape({"the runs": batch, "exact": exact.values.shape[: -len(shapes.values)]}, None)
     return exact
-
-
-def _own_batch(exact: Exact, shapes: Exact) -> Shape:
-    return jax.numpy.shape(exact.values)[: -len(shapes.values)]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab.learn._actions import FEW
@@ -101,15 +102,11 @@ def reachable(prepared: Prepared) -> Array:
     """`[S, A]`: the live actions of the states that some episode can enter."""
     live = prepared.live
 
-    def widen(known: tuple[Array, Array]) -> tuple[Array, Array]:
-        seen = known[0]
-        return seen | entered(prepared.rows, seen[:, None] & live, prepared.initial.dtype), seen
-
-    def grows(known: tuple[Array, Array]) -> Array:
-        return (known[0] != known[1]).any() & ~known[0].all()
+    def widen(seen: Array) -> Array:
+        return seen | entered(prepared.rows, seen[:, None] & live, prepared.initial.dtype)
 
     first = (prepared.initial > 0) & live.any(1) | prepared.terminal
-    return lax.while_loop(grows, widen, (first, jnp.zeros_like(first)))[0][:, None] & live
+    return closure(widen, first, done=first.all())[:, None] & live
 
 
 def default_episode_length(states: int) -> int:

@@ -18,7 +18,7 @@ from jaxrl_tab.learn.features.numbered import index_fault
 from jaxrl_tab.learn.protocol import Task
 from jaxrl_tab.mdp import planners
 from jaxrl_tab.mdp._dynamics import continuation, expected, final_values
-from jaxrl_tab.mdp._frontend import require_model
+from jaxrl_tab.mdp._frontend import blanked, require_model
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP
@@ -71,8 +71,7 @@ def solve_reduced(mdp: Model, averager: Features, anchors: ArrayLike) -> Fit:
     solved = jnp.isfinite(solution.values).all(-1)
 
     def if_solved(table: Array) -> Array:
-        known = jnp.expand_dims(solved, range(solved.ndim, table.ndim))
-        return jnp.where(known, table, -1 if table.dtype == jnp.int32 else jnp.nan)
+        return blanked(jnp.expand_dims(solved, range(solved.ndim, table.ndim)), table)
 
     return Fit(
         weights=solution.values[..., :-1],
