@@ -1,4 +1,4 @@
-from . import games, learn, mdp, problems
+from . import games, learn, mdp, pomdp, problems
 from ._core.status import ConvergenceWarning, InvalidModelError, Status
 from ._dispatch import evaluate, solve
 from .io.files import load, save
@@ -46,6 +46,7 @@ __all__ = [
     "mdp",
     "on_host",
     "pad",
+    "pomdp",
     "problems",
     "save",
     "shard",

@@ -3,6 +3,9 @@
 import enum
 from typing import Any
 
+import jax.numpy as jnp
+from jax import Array
+
 
 class Code(enum.IntEnum):
     """A code that can be looked up from an array's entry, which cannot be hashed."""
@@ -52,3 +55,10 @@ class InvalidModelError(ValueError):
 
 class ConvergenceWarning(RuntimeWarning):
     """A solver stopped short of its tolerance."""
+
+
+def blanked(valid: Array, result: Array) -> Array:
+    """The result, or for an invalid problem NaN, -1 or False."""
+    if result.dtype == bool:
+        return result & valid
+    return jnp.where(valid, result, jnp.nan if jnp.issubdtype(result.dtype, jnp.floating) else -1)

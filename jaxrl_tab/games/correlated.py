@@ -10,12 +10,12 @@ from jax import Array, lax
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
 from jaxrl_tab.games._mediator import best_advice
 from jaxrl_tab.games.incentives import Incentives, expected_payoffs
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.names import action_axes
-from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, as_normal_form, joint
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _MOST_ENTRIES = 2**22
 

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.simplex import Program, find_vertex
-from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
 from jaxrl_tab.games.incentives import Incentives, regret_tolerance
-from jaxrl_tab.models.normal_form import NormalFormGame, against_the_rest, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, against_the_rest, as_normal_form, joint
+from jaxrl_tab.models.tasks import Given, Task, run
 
 
 def iterated_dominance(game: Any, *, weak: bool = False, mixed: bool = False) -> tuple[Array, ...]:

@@ -7,13 +7,12 @@ import jax
 import numpy as np
 
 from jaxrl_tab._core.status import InvalidModelError
-from jaxrl_tab.games._frontend import as_normal_form
 from jaxrl_tab.games._nash.labels import complementary
 from jaxrl_tab.games._nash.rationals import as_integers
 from jaxrl_tab.games._nash.vertices import vertex_bound, vertices
 from jaxrl_tab.games.incentives import require_two_players
 from jaxrl_tab.models.faults import first_cause
-from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.normal_form import NormalFormGame, as_normal_form
 
 _MOST_NUMBERS = 2**24
 """In the worst list of vertices that a game of this shape can have. It admits 15 × 15."""

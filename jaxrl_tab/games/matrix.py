@@ -13,13 +13,13 @@ from jaxrl_tab._core.implicit import own_value, zero_tangent
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games._minimax.certificate import Found, Game
 from jaxrl_tab.games._minimax.derivative import strategy_tangents, value_tangent
 from jaxrl_tab.games._minimax.plan import find
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.structured import Structured, row_players
+from jaxrl_tab.models.tasks import Given, Task, run
 
 
 @pytree

@@ -10,7 +10,6 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
 from jaxrl_tab.games._nash import barrier, restarts
 from jaxrl_tab.games._nash.support import Found, follow_supports
 from jaxrl_tab.games.incentives import (
@@ -19,7 +18,8 @@ from jaxrl_tab.games.incentives import (
     require_two_players,
 )
 from jaxrl_tab.models.faults import Fault
-from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, as_normal_form, joint
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _MOST_ACTIONS = 4096
 _PIVOTING_REMEDIES = {Status.MAX_STEPS: "ran out of pivots; raise max_steps, or use float64"}

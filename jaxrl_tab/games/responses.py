@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.pytree import pytree
-from jaxrl_tab.games._frontend import Given, Task, as_normal_form, run
 from jaxrl_tab.games.incentives import (
     Arrays,
     Incentives,
@@ -16,8 +15,9 @@ from jaxrl_tab.games.incentives import (
 )
 from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.names import action_axes
-from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, as_normal_form, joint
 from jaxrl_tab.models.structured import Declared
+from jaxrl_tab.models.tasks import Given, Task, run
 
 
 @pytree

@@ -9,9 +9,9 @@ from jax import Array
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged
-from jaxrl_tab.games._frontend import Task, as_normal_form, run
 from jaxrl_tab.games.matrix import solve_matrix
-from jaxrl_tab.models.normal_form import NormalFormGame, against_the_rest, joint
+from jaxrl_tab.models.normal_form import NormalFormGame, against_the_rest, as_normal_form, joint
+from jaxrl_tab.models.tasks import Task, run
 
 
 @pytree

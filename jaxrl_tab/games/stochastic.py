@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl_tab._core.status import Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games._markov import general_sum, zero_sum
 from jaxrl_tab.games._markov.evaluation import evaluate_one
 from jaxrl_tab.games._markov.general_sum import StageSolver
@@ -20,6 +19,7 @@ from jaxrl_tab.mdp.planners import SWEEP_LIMIT, check_induction
 from jaxrl_tab.models.names import action_axes
 from jaxrl_tab.models.stochastic_games import MarkovGame, StochasticGame, ZeroSumGame
 from jaxrl_tab.models.structured import per_player
+from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.models.time_varying import checked_horizon
 
 _GENERAL_SUM_REMEDIES = {

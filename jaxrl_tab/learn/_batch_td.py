@@ -8,12 +8,12 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.resolvent import by_factoring
-from jaxrl_tab.games import _frontend
-from jaxrl_tab.games._frontend import Given
 from jaxrl_tab.learn._eligibility import marked
 from jaxrl_tab.learn._log import Log
 from jaxrl_tab.learn.protocol import Task, Transition
+from jaxrl_tab.models import tasks
 from jaxrl_tab.models.faults import Fault
+from jaxrl_tab.models.tasks import Given
 
 _MOST_STATES = 2**14
 
@@ -56,8 +56,8 @@ def batch_td(
     checked = Log.of(task, log)
     if task.shape[0] > _MOST_STATES:
         raise ValueError(f"batch_td takes at most {_MOST_STATES:,} states; replay TDLambda instead")
-    return _frontend.run(
-        _frontend.Task(_fixed_point, rules=_rules),
+    return tasks.run(
+        tasks.Task(_fixed_point, rules=_rules),
         log=checked,
         trace_decay=Given(trace_decay),
         initial_value=Given(initial_value),

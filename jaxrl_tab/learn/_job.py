@@ -11,7 +11,7 @@ from jax import Array
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.precision import finite, working_dtype
 from jaxrl_tab._core.pytree import unchecked_replace
-from jaxrl_tab._core.status import InvalidModelError, Status
+from jaxrl_tab._core.status import InvalidModelError, Status, blanked
 from jaxrl_tab._core.wide import Wide
 from jaxrl_tab.learn import _run
 from jaxrl_tab.learn._accelerated import shortcut
@@ -23,7 +23,6 @@ from jaxrl_tab.learn._worlds.base import Breach, Estimates, Exact, World
 from jaxrl_tab.learn.protocol import Agent, Task
 from jaxrl_tab.learn.rates import own_rates
 from jaxrl_tab.learn.results import RunState, Training
-from jaxrl_tab.mdp._frontend import blanked
 from jaxrl_tab.models.faults import Fault, none_broken
 
 _ONE_OBSERVATION = 100

@@ -11,11 +11,10 @@ from jax import Array
 
 from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.precision import working_dtype
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.status import Status, blanked
 from jaxrl_tab.learn._job import agent_faults
 from jaxrl_tab.learn._worlds import world_for
 from jaxrl_tab.learn.training import batch_shape
-from jaxrl_tab.mdp._frontend import blanked
 from jaxrl_tab.models.faults import Fault, first_cause, none_broken
 
 

@@ -9,9 +9,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxrl_tab._core.implicit import zero_tangent
 from jaxrl_tab._core.precision import finite
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.status import Status, blanked
 from jaxrl_tab.mdp._dynamics import continuation
-from jaxrl_tab.mdp._frontend import blanked
 from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.mdp.solution import Evaluation, Solution
 from jaxrl_tab.models.validation import Prepared

@@ -92,9 +92,3 @@ def finished(model: Prepared, result: Any) -> tuple[Any, Array]:
 
 def status_of(valid: Array) -> Array:
     return jnp.where(valid, Status.CONVERGED.value, Status.INVALID.value)
-
-
-def blanked(valid: Array, result: Array) -> Array:
-    if result.dtype == bool:
-        return result & valid
-    return jnp.where(valid, result, jnp.nan if jnp.issubdtype(result.dtype, jnp.floating) else -1)

@@ -17,7 +17,7 @@ from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.implicit import partial_jvp
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.reductions import short_sum
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.status import Status, blanked
 from jaxrl_tab.mdp._dynamics import (
     action_weights,
     continuation,
@@ -25,7 +25,7 @@ from jaxrl_tab.mdp._dynamics import (
     resolve,
     with_goals_terminal,
 )
-from jaxrl_tab.mdp._frontend import Algorithm, blanked, finished, policy_argument, run
+from jaxrl_tab.mdp._frontend import Algorithm, finished, policy_argument, run
 from jaxrl_tab.mdp._search.problem import as_probabilities
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.validation import Prepared

@@ -12,10 +12,10 @@ from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.precision import contract, finite, relative_tolerance, roundoff
 from jaxrl_tab._core.pytree import STATIC, pytree
 from jaxrl_tab._core.simplex import find_vertex, follow_vertex, has_point
-from jaxrl_tab._core.status import Judged, Status
+from jaxrl_tab._core.status import Judged, Status, blanked
 from jaxrl_tab.mdp._dynamics import action_weights, with_goals_terminal
 from jaxrl_tab.mdp._flows import Flows, require_small
-from jaxrl_tab.mdp._frontend import Algorithm, blanked, run
+from jaxrl_tab.mdp._frontend import Algorithm, run
 from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault

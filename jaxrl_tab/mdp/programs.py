@@ -9,10 +9,11 @@ from jax.typing import ArrayLike
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.simplex import find_vertex, has_point
+from jaxrl_tab._core.status import blanked
 from jaxrl_tab.mdp._dynamics import continuation
 from jaxrl_tab.mdp._fixed_point import certified_values
 from jaxrl_tab.mdp._flows import Flows, require_small
-from jaxrl_tab.mdp._frontend import Algorithm, blanked, run
+from jaxrl_tab.mdp._frontend import Algorithm, run
 from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.mdp.chains import _occupancy
 from jaxrl_tab.mdp.solution import Path, Solution

@@ -1,4 +1,4 @@
-"""Labels for states, actions and players."""
+"""Labels for states, actions, observations and players."""
 
 import dataclasses
 import re
@@ -12,16 +12,18 @@ class Names:
     Attributes:
         states: One label for each state, or None.
         actions: One label for each action, or None.
+        observations: For a POMDP, one label for each observation, or None.
     """
 
     states: Sequence[str] | None = None
     actions: Sequence[str] | None = None
+    observations: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        vars(self).update(states=_labels(self.states), actions=_labels(self.actions))
+        vars(self).update({kind: _labels(labels) for kind, labels in vars(self).items()})
 
     def along(self, axis: str) -> Sequence[str] | None:
-        return {"S": self.states, "A": self.actions}.get(axis)
+        return {"S": self.states, "A": self.actions, "Z": self.observations}.get(axis)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +66,9 @@ def action_axes(players: int) -> tuple[str, ...]:
 
 
 def noun(axis: str) -> str:
-    """What an axis counts. Any but "S", "A" and `action_axes` is its own noun."""
-    return {"S": "state", "A": "action"}.get(axis, re.sub(r"^A(\d+)$", r"player \1's action", axis))
+    """What an axis counts. Any but "S", "A", "Z" and `action_axes` is its own noun."""
+    nouns = {"S": "state", "A": "action", "Z": "observation"}
+    return nouns.get(axis, re.sub(r"^A(\d+)$", r"player \1's action", axis))
 
 
 def describe(

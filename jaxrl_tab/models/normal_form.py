@@ -115,3 +115,15 @@ def joint(factors: Sequence[Array]) -> Array:
     for earlier, factor in enumerate(factors[1:], start=1):
         product = product[..., None] * jnp.expand_dims(factor, range(-1 - earlier, -1))
     return product
+
+
+def as_normal_form(game: Any) -> NormalFormGame:
+    """A game, or one made from a tuple of payoffs."""
+    if isinstance(game, list | tuple):
+        return NormalFormGame(game)
+    if not isinstance(game, NormalFormGame):
+        raise TypeError(
+            f"expected a NormalFormGame or a tuple of payoffs, not {type(game).__name__}; "
+            "a game tree needs to_normal_form, and a stochastic game tab.solve"
+        )
+    return game

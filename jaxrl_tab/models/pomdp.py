@@ -6,14 +6,16 @@ from typing import Any
 from jax import Array
 
 from jaxrl_tab._core.arrays import as_array
-from jaxrl_tab._core.pytree import pytree
+from jaxrl_tab._core.pytree import STATIC, pytree
 from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.structured import Declared, Structured
+from jaxrl_tab.models.validation import prepare, row_faults
 
 _AXES: dict[str, Any] = {
     "transitions": ("S", "A", "S"),
-    "observations": ("A", "S", "observation"),
+    "observations": ("A", "S", "Z"),
     "rewards": ("S", "A"),
     "discount": (),
     "terminal": ("S",),
@@ -48,6 +50,7 @@ class POMDP(Structured):
     initial: Array | None = None
     transition_rewards: Array | None = None
     terminal_values: Array | None = None
+    names: Names | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         for field in _AXES:
@@ -71,9 +74,15 @@ class POMDP(Structured):
 
     def underlying(self) -> MDP:
         """The same process with its state in view."""
-        return MDP(**{field: vars(self)[field] for field in _AXES if field != "observations"})
+        fields = {field: vars(self)[field] for field in _AXES if field != "observations"}
+        names = self.names and dataclasses.replace(self.names, observations=None)
+        return MDP(**fields, names=names)
 
     def faults(self) -> list[Fault]:
+        model, faults = prepare(self.underlying(), None, timed=True)
+        return [*self.hiding_faults(), *faults, *row_faults(model)]
+
+    def hiding_faults(self) -> list[Fault]:
         """The rules beyond those of the underlying MDP."""
         barred = self.rewards == -float("inf")
         return [

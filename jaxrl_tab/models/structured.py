@@ -1,4 +1,4 @@
-"""The base of the pytrees that game solvers take, whose shapes depend on the number of players."""
+"""The base of the pytrees that declare their own axes and rules, as games and POMDPs do."""
 
 import abc
 import functools
@@ -12,7 +12,7 @@ from jaxrl_tab._core.arrays import as_array, check_kind
 from jaxrl_tab._core.shapes import Shape, check_shapes
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.models.faults import Fault
-from jaxrl_tab.models.names import GameNames, action_axes, noun
+from jaxrl_tab.models.names import GameNames, Names, action_axes, noun
 
 Axes = tuple[str, ...]
 """The names of an array's axes in one problem. Axes of the same name must be of the same size."""
@@ -123,10 +123,12 @@ def _arguments(cls: type) -> tuple[str, ...]:
 
 
 def _check_names(names: Any, sizes: Mapping[str, int]) -> None:
-    if not isinstance(names, GameNames):
-        raise InvalidModelError("names must be a GameNames(players=..., actions=..., states=...)")
     players = len(set(action_axes(len(sizes))) & set(sizes))
-    for field in ("players", "actions"):
+    if not players and not isinstance(names, Names):
+        raise InvalidModelError("names must be a Names(states=..., actions=..., observations=...)")
+    if players and not isinstance(names, GameNames):
+        raise InvalidModelError("names must be a GameNames(players=..., actions=..., states=...)")
+    for field in ("players", "actions") if players else ():
         if (given := getattr(names, field)) is not None and len(given) != players:
             raise InvalidModelError(f"names.{field} has {len(given)} entries for {players} players")
     for axis, size in sizes.items():

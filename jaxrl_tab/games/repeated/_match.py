@@ -6,10 +6,9 @@ from typing import Any
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import InvalidModelError
-from jaxrl_tab.games._frontend import as_normal_form
 from jaxrl_tab.games.repeated.automaton import RIVAL, Automaton, require_automaton
 from jaxrl_tab.models.faults import Fault
-from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.normal_form import NormalFormGame, as_normal_form
 from jaxrl_tab.models.structured import Declared, Entry, Structured
 
 PAIRS_TO_PLAY = 4096

@@ -13,13 +13,13 @@ from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.precision import roundoff
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._cycles import cycle_automata, simplest_fraction
 from jaxrl_tab.games.repeated._match import rules, two_player
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.games.repeated.payoffs import overflow_status
 from jaxrl_tab.games.security import Security, secure
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _MOST_JOINT_ACTIONS = 2**14
 

@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._deviations import Arena, public_rules, search
 from jaxrl_tab.games.repeated._match import PAIRS_TO_CHECK, Pair, at_game
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _REMEDIES = {Status.MAX_STEPS: "did not settle on a best response; use float64"}
 

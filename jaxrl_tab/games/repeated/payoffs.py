@@ -10,12 +10,12 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._machines import chain_of, machines
 from jaxrl_tab.games.repeated._match import Pair, at_game, rules
 from jaxrl_tab.games.repeated._reduction import earnings
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.tasks import Given, Task, run
 
 
 @pytree

@@ -13,10 +13,10 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import InvalidModelError
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._match import rules, two_player
 from jaxrl_tab.games.security import security_levels
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _MOST_JOINT_ACTIONS = 2**16
 _exact = np.frompyfunc(lambda x: Fraction(float(x)), 1, 1)

@@ -7,13 +7,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_tab._core.precision import contract
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._machines import Machine, trembling
 from jaxrl_tab.games.repeated._match import hidden_state_faults, rules, seated, two_player
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.tasks import Given, Task, run
 
 
 def best_response_mdp(

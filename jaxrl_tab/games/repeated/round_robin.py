@@ -14,7 +14,6 @@ from jax.typing import ArrayLike
 from jaxrl_tab._core.chunks import scratch_budget, total_bytes
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import InvalidModelError, Judged
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._machines import chain_of, machines
 from jaxrl_tab.games.repeated._match import at_game, rules
 from jaxrl_tab.games.repeated._reduction import Payoffs, earnings
@@ -23,6 +22,7 @@ from jaxrl_tab.games.repeated.payoffs import overflow_status
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.structured import Declared, Entry, Structured
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _MOST_ENTRANTS = 2**15
 _CHAINS_OF_SCRATCH = 3

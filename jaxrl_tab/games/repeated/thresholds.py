@@ -12,13 +12,13 @@ from jax.typing import ArrayLike
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.repeated._advantages import Assessment, chosen
 from jaxrl_tab.games.repeated._deviations import Arena, Findings, public_rules, search
 from jaxrl_tab.games.repeated._match import PAIRS_TO_CHECK, Pair, at_game
 from jaxrl_tab.games.repeated.automaton import Automaton
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _MOST_STEPS = 2000
 _REMEDIES = {

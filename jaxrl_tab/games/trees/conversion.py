@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.status import InvalidModelError
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.games.trees.behaviour import Behaviour
 from jaxrl_tab.games.trees.strategies import Strategies, strategies_of
 from jaxrl_tab.games.trees.structure import Structure, player_index
@@ -20,6 +19,7 @@ from jaxrl_tab.games.trees.tree import GameTree, as_tree, leaf_products
 from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.names import GameNames
 from jaxrl_tab.models.normal_form import NormalFormGame, joint
+from jaxrl_tab.models.tasks import Given, Task, run
 
 MOST_ENTRIES = 2**25
 

@@ -11,11 +11,11 @@ from jax import Array
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.status import InvalidModelError, Judged, Status
-from jaxrl_tab.games._frontend import Task, run
 from jaxrl_tab.games.trees.behaviour import Behaviour
 from jaxrl_tab.games.trees.schedule import Step, schedule
 from jaxrl_tab.games.trees.structure import CHANCE, Structure
 from jaxrl_tab.games.trees.tree import GameTree, as_tree, leaf_products
+from jaxrl_tab.models.tasks import Task, run
 
 
 @pytree

@@ -17,7 +17,7 @@ class HiddenWorld(World):
 
     def __init__(self, model: POMDP) -> None:
         self.inner = MarkovWorld(model.underlying())
-        self.faults = [*model.faults(), *self.inner.faults]
+        self.faults = [*model.hiding_faults(), *self.inner.faults]
         self.episode_length = self.inner.episode_length
         self.emissions, self.nothing_yet = Lottery.of(model.observations), model.num_observations
         self.task = dataclasses.replace(

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_tab._core.precision import contract, finite
-from jaxrl_tab._core.status import Status
+from jaxrl_tab._core.status import Status, blanked
 from jaxrl_tab.learn._one_shot import run
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn._worlds.markov import MarkovWorld
@@ -18,7 +18,7 @@ from jaxrl_tab.learn.features.numbered import index_fault
 from jaxrl_tab.learn.protocol import Task
 from jaxrl_tab.mdp import planners
 from jaxrl_tab.mdp._dynamics import continuation, expected, final_values
-from jaxrl_tab.mdp._frontend import blanked, require_model
+from jaxrl_tab.mdp._frontend import require_model
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.models.faults import Fault
+from jaxrl_tab.models.tasks import Given, Task, run
 
 _RULES: dict[str, tuple[Callable[[Array], Array], str]] = {
     "samples": (lambda x: x >= 0, "at least 0"),

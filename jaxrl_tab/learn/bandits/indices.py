@@ -18,11 +18,11 @@ from jaxrl_tab._core.precision import roundoff, working_dtype
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.shapes import check_shapes
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.games._frontend import Given, Task, run
 from jaxrl_tab.learn._settings import whole_number
 from jaxrl_tab.mdp.whittle import whittle_indices
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.tasks import Given, Task, run
 
 TOLERANCE = 1e-4
 _DEPTHS = np.arange(16, 2**14 + 1, 16)

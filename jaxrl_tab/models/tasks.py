@@ -1,4 +1,4 @@
-"""What every public game function does around its algorithm: check, batch, compile and report."""
+"""What a public function of `Structured` inputs does: check, batch, compile and report."""
 
 import dataclasses
 import functools
@@ -13,10 +13,8 @@ from jaxrl_tab._core.arrays import as_array, as_step_limit
 from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import unchecked_replace
-from jaxrl_tab._core.status import Status
-from jaxrl_tab.mdp._frontend import blanked
+from jaxrl_tab._core.status import Status, blanked
 from jaxrl_tab.models.faults import Fault, first_cause, none_broken, setting_faults
-from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.structured import Declared, Structured, check_entries, entries, per_player
 
 _REMEDIES = {
@@ -52,18 +50,8 @@ class Task(NamedTuple):
     """`(*options, **inputs) ->` what the function needs, beyond the inputs' own `faults`."""
     guards_itself: bool = False
     """If so, the function checks its inputs. Else an invalid problem's numbers reach it as 0."""
-
-
-def as_normal_form(game: Any) -> NormalFormGame:
-    """A game, or one made from a tuple of payoffs."""
-    if isinstance(game, list | tuple):
-        return NormalFormGame(game)
-    if not isinstance(game, NormalFormGame):
-        raise TypeError(
-            f"expected a NormalFormGame or a tuple of payoffs, not {type(game).__name__}; "
-            "a game tree needs to_normal_form, and a stochastic game tab.solve"
-        )
-    return game
+    cleans_inputs: bool = False
+    """If so, they are checked for it but reach it as they are, which copies no shared array."""
 
 
 def run(task: Task, remedies: Mapping[Status, str] | None = None, **given: Any) -> Any:
@@ -139,6 +127,7 @@ class _Job(NamedTuple):
         valid = jnp.bool_(True)
         if not self.task.guards_itself:
             valid = none_broken(self.faults(inputs))
+        if not (self.task.guards_itself or self.task.cleans_inputs):
             inputs = jax.tree.map(functools.partial(_harmless, valid), inputs)
         result = self.task.function(*self.task.options, **inputs)
         status = getattr(result, "status", jnp.int8(Status.CONVERGED.value))
