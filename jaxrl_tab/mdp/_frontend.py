@@ -10,7 +10,7 @@ from jax import Array
 from jaxrl_tab._core.arrays import as_array, as_step_limit
 from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.pytree import unchecked_replace
-from jaxrl_tab._core.status import InvalidModelError, Status
+from jaxrl_tab._core.status import InvalidModelError, Status, blanked
 from jaxrl_tab.mdp._job import Algorithm, Job, first_broken_step
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.time_varying import TimeVarying

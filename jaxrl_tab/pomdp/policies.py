@@ -82,8 +82,10 @@ class Controller(Structured):
         self.check()
 
     def kinds(self) -> Mapping[str, str]:
-        types = {field: getattr(vars(self)[field], "dtype", float) for field in _CONTROLLER}
-        return {x: "indices" for x, dtype in types.items() if jnp.issubdtype(dtype, jnp.integer)}
+        def is_integer(x: Any) -> bool:
+            return isinstance(x, int) or jnp.issubdtype(getattr(x, "dtype", float), jnp.integer)
+
+        return {field: "indices" for field in _CONTROLLER if is_integer(vars(self)[field])}
 
     def axes(self) -> dict[str, Declared]:
         return {x: axes[:-1] if x in self.kinds() else axes for x, axes in _CONTROLLER.items()}
