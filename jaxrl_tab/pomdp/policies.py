@@ -103,11 +103,12 @@ class Controller(Structured):
             if field not in self.kinds():
                 faults += distribution_faults(f"the distribution of {field}", array, axes)
             elif field != "actions":
-                where = " at {place}" * (array.ndim > 0)
+                where = " at {place}" * (jnp.ndim(array) > 0)
                 message = (
                     f"{field} is {{value}}{where}, but the nodes are 0 to {self.num_nodes - 1}"
                 )
-                faults.append(Fault((array < 0) | (array >= self.num_nodes), message, array, axes))
+                stray = jnp.less(array, 0) | (array >= self.num_nodes)
+                faults.append(Fault(stray, message, array, axes))
         return faults
 
 
