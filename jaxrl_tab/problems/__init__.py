@@ -1,4 +1,4 @@
-"""Random and textbook MDPs and games.
+"""Random and textbook MDPs, POMDPs and games.
 
 Sizes are plain integers. Every other parameter may have leading batch axes, which broadcast, and
 the models are differentiable in them.
@@ -10,6 +10,7 @@ from jaxrl_tab.problems.episodic import four_by_three, gambler
 from jaxrl_tab.problems.football import soccer
 from jaxrl_tab.problems.grid import grid_world
 from jaxrl_tab.problems.grid_games import chicken_grid, coordination_grid
+from jaxrl_tab.problems.hidden import maze, random_pomdp, tiger
 from jaxrl_tab.problems.learning import (
     baird_star,
     bandit,
@@ -26,6 +27,7 @@ from jaxrl_tab.problems.random_games import (
     random_zero_sum_game,
 )
 from jaxrl_tab.problems.rental import car_rental
+from jaxrl_tab.problems.rocks import rock_sample
 
 __all__ = [
     "baird_star",
@@ -44,15 +46,19 @@ __all__ = [
     "garnet",
     "grid_world",
     "inventory",
+    "maze",
     "prisoners_dilemma",
     "queue",
     "random_game",
+    "random_pomdp",
     "random_stochastic_game",
     "random_walk",
     "random_zero_sum_game",
     "ring",
     "river_swim",
+    "rock_sample",
     "savings",
     "soccer",
     "sparse_garnet",
+    "tiger",
 ]

@@ -1,5 +1,6 @@
 """Shared handling of the problems' arguments."""
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +13,22 @@ from jax.typing import DTypeLike
 from jaxrl_tab._core.batching import map_leading_axes
 from jaxrl_tab._core.shapes import check_shapes
 
+_MOST_ENTRIES = 2**28
+
 
 def check_sizes(least: int = 1, **sizes: Any) -> None:
     for name, size in sizes.items():
         if not isinstance(size, numbers.Integral) or int(size) < least:
             raise ValueError(f"{name} must be an integer of at least {least}, not {size!r}")
+
+
+def check_table(*shape: int) -> None:
+    """Refuse a table of one model that is too large to build."""
+    if math.prod(map(int, shape)) > _MOST_ENTRIES:
+        sizes = " × ".join(f"{x:,}" for x in shape)
+        raise ValueError(
+            f"this needs a table of {sizes}, and the limit is {_MOST_ENTRIES:,} entries"
+        )
 
 
 def check_range(highest: float, **parameters: Any) -> None:

@@ -10,10 +10,8 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import Names
-from jaxrl_tab.problems._grids import MOVES
+from jaxrl_tab.problems._grids import MOVES, RESERVED, START, WALL, read_map, successors_on
 from jaxrl_tab.problems._parameters import check_range, tabulate
-
-_WALL, _START, _FLOORS = "#", "S", ".F"
 
 
 def grid_world(
@@ -45,18 +43,35 @@ def grid_world(
         >>> print(tab.solve(corridor).values.round(3))
         [0.125 0.25  0.5   1.   ]
     """
-    check_range(1, slip=slip)
+    worth = exit_values(exits)
+    grid = read_map(layout, worth)
     dtype = requested_dtype(dtype)
+    return walk_on(grid.ravel(), successors_on(grid), worth, discount, slip, step_reward, dtype)
+
+
+def exit_values(exits: Mapping[str, ArrayLike] | None) -> dict[str, ArrayLike]:
     given = {"G": 1.0, "H": -1.0} if exits is None else exits
     worth = {letter.upper(): value for letter, value in given.items()}
-    if len(worth) < len(given) or any(len(x) != 1 or x in _WALL + _START + _FLOORS for x in worth):
+    if len(worth) < len(given) or any(len(x) != 1 or x in RESERVED for x in worth):
         raise ValueError(
             f"exits need distinct single letters other than S, F, . and #, not {list(given)}"
         )
-    grid = _parse(layout, _WALL + _START + _FLOORS + "".join(worth))
-    cells, successors = grid.ravel(), _successors(grid)
-    terminal = np.isin(cells, [_WALL, *worth])
-    start = cells == _START if _START in cells else ~terminal
+    return worth
+
+
+def walk_on(
+    cells: np.ndarray,
+    successors: np.ndarray,
+    worth: Mapping[str, ArrayLike],
+    discount: ArrayLike,
+    slip: ArrayLike,
+    step_reward: ArrayLike,
+    dtype: np.dtype,
+) -> MDP:
+    """The model of `[S]` cells' letters, and the `[S, A]` cells to which the moves lead."""
+    check_range(1, slip=slip)
+    terminal = np.isin(cells, [WALL, *worth])
+    start = cells == START if START in cells else ~terminal
     if not start.any():
         raise ValueError("the map has no floor to start on")
     state, action = np.indices(successors.shape)
@@ -82,33 +97,3 @@ def grid_world(
         ),
         names=Names(actions=tuple(MOVES)),
     )
-
-
-def _parse(layout: str | Sequence[str], known: str) -> np.ndarray:
-    rows: list[list[str]] = []
-    for number, line in enumerate(layout.splitlines() if isinstance(layout, str) else layout, 1):
-        row = list("".join(line.split()).upper())
-        if unknown := [x for x in row if x not in known]:
-            raise ValueError(
-                f"line {number} of the map has {unknown[0]!r}, which is none of {known!r}"
-            )
-        if row and rows and len(row) != len(rows[0]):
-            raise ValueError(
-                f"line {number} of the map has {len(row)} cells, but the first has {len(rows[0])}"
-            )
-        if row:
-            rows.append(row)
-    if not rows:
-        raise ValueError("the map is empty")
-    return np.array(rows)
-
-
-def _successors(grid: np.ndarray) -> np.ndarray:
-    """`[S, A]`: where each move leads without slipping."""
-    index = np.arange(grid.size).reshape(grid.shape)
-    open_cells = np.pad(np.where(grid == _WALL, -1, index), 1, constant_values=-1)
-    row, column = np.indices(grid.shape) + 1
-    targets = np.stack(
-        [open_cells[row + down, column + right] for down, right in MOVES.values()], -1
-    )
-    return np.where(targets < 0, index[..., None], targets).reshape(grid.size, -1)
