@@ -3,7 +3,7 @@
 import itertools
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NoReturn
 
@@ -37,8 +37,11 @@ class Words:
         word = next(itertools.islice(found, index, None), None)
         return word.start() if word else len(self.scanner.text)
 
+    def fail(self, index: int, cause: str) -> NoReturn:
+        self.scanner.fail(cause, self.position(index))
+
     def refuse(self, index: int, cause: str) -> NoReturn:
-        self.scanner.fail(f"{self.words[index][:40]!r} {cause}", self.position(index))
+        self.fail(index, f"{self.words[index][:40]!r} {cause}")
 
     def numbers(self) -> np.ndarray:
         """Each integer, decimal or fraction as the nearest float64."""
@@ -61,8 +64,8 @@ class Words:
         except (ValueError, OverflowError):
             self.refuse(index, "has too many digits")
 
-    def rounded(self, values: np.ndarray, dtype: np.dtype, columns: int) -> np.ndarray:
-        """The `numbers` as a `[rows, columns]` table. Ties count only within a column."""
+    def rounded(self, values: np.ndarray, dtype: np.dtype, columns: int = 0) -> np.ndarray:
+        """The `numbers` in `dtype`. With `columns`, a table; a new tie in a column warns."""
         with np.errstate(over="ignore", under="ignore"):
             result = values.astype(dtype)
         remedy = _FLOAT64 if dtype == np.float32 else "rescale the numbers"
@@ -76,7 +79,7 @@ class Words:
             line, word = self.scanner.line(self.position(index)), self.words[index]
             message = f"line {line}: {dtype} cannot tell {word[:40]} from {rival[:40]}; {remedy}"
             warnings.warn(message, RuntimeWarning, stacklevel=levels_to_user())
-        return result.reshape(-1, columns)
+        return result.reshape(-1, columns) if columns else result
 
     def _zeroed(self, result: np.ndarray) -> Iterable[tuple[int, str]]:
         for word in sorted(set(itertools.compress(self.words, (result == 0).tolist()))):
@@ -102,6 +105,27 @@ class Words:
             rival = seen.setdefault(values[index], word)
             if word != rival and "/" not in word + rival and Decimal(word) != Decimal(rival):
                 yield index, rival
+
+
+class Chosen(Words):
+    """Some of the words, whose errors still give their own lines."""
+
+    def __init__(self, whole: Words, indices: Sequence[int]) -> None:
+        self.scanner, self.whole, self.indices = whole.scanner, whole, indices
+        self.words = [whole.words[i] for i in indices]
+        self.text = " ".join(self.words)
+
+    def position(self, index: int) -> int:
+        return self.whole.position(self.indices[index])
+
+
+def plain_words(text: str) -> Words:
+    """The words of a format that has `#` comments, and no quotes, braces or commas."""
+    scanner = Scanner(re.sub(r"#.*", "", text))
+    if found := re.search(f'["{_SEPARATORS}]', scanner.text):
+        hint = "separate items with spaces, and write 1234.5, not 1234,5 or 1,234.5"
+        scanner.fail(f"this format has no {found[0]!r}; {hint}", found.start())
+    return Words(scanner, 0, len(scanner.text))
 
 
 def _fraction(word: str) -> float:

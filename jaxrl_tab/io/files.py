@@ -7,13 +7,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.io._text import FormatError
 from jaxrl_tab.io.nfg import read_nfg, write_nfg
+from jaxrl_tab.io.policies import read_alpha, read_graph, write_alpha, write_graph
+from jaxrl_tab.io.pomdp_reader import read_pomdp
+from jaxrl_tab.io.pomdp_writer import write_pomdp
+from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.pomdp import POMDP
+from jaxrl_tab.models.sparse import SparseMDP
+from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Solution
 
 
 class _Format(NamedTuple):
@@ -22,18 +30,28 @@ class _Format(NamedTuple):
     write: Callable[[Any], bytes]
 
 
-_FORMATS = {".nfg": _Format((NormalFormGame,), read_nfg, write_nfg)}
+_FORMATS = {
+    ".nfg": _Format((NormalFormGame,), read_nfg, write_nfg),
+    ".pomdp": _Format((POMDP,), read_pomdp, write_pomdp),
+    ".mdp": _Format((MDP, SparseMDP), read_pomdp, write_pomdp),
+    ".alpha": _Format((AlphaVectors, Solution), read_alpha, write_alpha),
+    ".pg": _Format((Controller,), read_graph, write_graph),
+}
 
 
 def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any:
-    """Read a model. The suffix, in any letter case, picks the format.
+    """Read a model or policy. The suffix, in any letter case, picks the format.
 
     | Suffix | Format | Result |
     |---|---|---|
     | `.nfg` | Gambit's strategic games | `NormalFormGame` |
+    | `.pomdp`, `.mdp` | Cassandra's models | `POMDP`, or `MDP` if it has no observations |
+    | `.alpha` | pomdp-solve's value functions | `pomdp.AlphaVectors` |
+    | `.pg` | pomdp-solve's policy graphs | `pomdp.Controller` |
 
     Numbers are rounded to `dtype`, float32 or float64. One that overflows it is an error. If
-    rounding makes different payoffs equal, or turns one into 0, there is a `RuntimeWarning`.
+    rounding turns one into 0, or makes different payoffs of a game equal, there is a
+    `RuntimeWarning`.
 
     Raises:
         ValueError: The file breaks its format. The message gives the line and the cause.
@@ -56,7 +74,7 @@ def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any
 
 
 def save(path: str | os.PathLike[str], x: Any) -> None:
-    """Write one model in a format of `load`, which gives back the same numbers and names.
+    """Write one model or policy in a format of `load`, which gives it back with its names.
 
     The file is replaced in one step, so after a failure an earlier one is still whole.
 
@@ -73,6 +91,8 @@ def save(path: str | os.PathLike[str], x: Any) -> None:
     chosen = _format_of(path)
     if not isinstance(x, chosen.holds):
         raise TypeError(f"cannot save a {type(x).__name__} as {path.name!r}; {_supported()}")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
+        raise TypeError("nothing can be saved under jit, vmap or grad")
     _replace(path, chosen.write(x))
 
 

@@ -9,7 +9,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-import jax
 import numpy as np
 
 from jaxrl_tab._core.devices import to_host
@@ -156,8 +155,6 @@ def write_nfg(game: NormalFormGame) -> bytes:
 
 def _table(game: NormalFormGame) -> np.ndarray:
     """`[n, A0, A1, …]` payoffs, if a file can hold the game."""
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(game)):
-        raise TypeError("a game cannot be saved under jit, vmap or grad")
     if game.batch_shape:
         shape = list(game.batch_shape)
         raise ValueError(f"a .nfg file holds one game, not a batch of shape {shape}")

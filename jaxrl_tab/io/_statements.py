@@ -1,0 +1,90 @@
+"""The statements of a `.pomdp` file, and the items that they declare and name."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxrl_tab.io._numbers import Words, plain_words
+
+TABLES = ("t", "o", "r")
+SETS = ("states", "actions", "observations")
+_KEYWORDS = {*TABLES, *SETS, "discount", "values", "start"}
+_LISTS = ("include", "exclude")
+_INDEX = re.compile(r"[0-9]{1,100}")
+_NOT_A_NAME = re.compile(r"\*|[-+.0-9][-+./0-9eE]*")
+
+
+class Statement(NamedTuple):
+    """`keyword : item : item … body`. The parts are positions in the file's words."""
+
+    keyword: str
+    """In lower case."""
+    word: int
+    items: range
+    body: range
+
+
+def split_words(text: str) -> Words:
+    text = text.replace(":", " : ").replace("*", " * ")
+    # A sign may stand apart from its number.
+    return plain_words(re.sub(r"([+-])(?<!\S.)(\s++)(?=[0-9.])", r"\2\1", text))
+
+
+def statements(words: Words) -> Iterator[Statement]:
+    """A keyword counts only where a statement can begin, so it may also serve as a name."""
+    size = len(words.words)
+    # The padding ends the last statement as a keyword would.
+    text, at = [*words.words, "", ":", "", ""], 0
+    while at < size:
+        keyword, colon = text[at].lower(), at + 1
+        if keyword == "start" and text[colon].lower() in _LISTS:
+            keyword, colon = f"start {text[colon].lower()}", colon + 1
+        elif keyword not in _KEYWORDS:
+            words.refuse(
+                at, "is not discount, values, states, actions, observations, start, T, O or R"
+            )
+        if colon >= size or text[colon] != ":":
+            words.refuse(at, "must be followed by a colon")
+        first = colon + 1
+        while keyword in TABLES and text[colon] == ":":
+            if colon + 1 >= size or text[colon + 1] == ":":
+                words.fail(colon, "a name, an index or * must follow the colon")
+            colon += 2
+        begin = colon if keyword in TABLES else first
+        end = max(text.index(":", begin) - 1, begin)
+        if end > begin and text[end].lower() in _LISTS and text[end - 1].lower() == "start":
+            end -= 1
+        yield Statement(keyword, at, range(first, begin, 2), range(begin, end))
+        at = end
+
+
+class Items:
+    """The states, actions or observations, declared by a count or by their names."""
+
+    def __init__(self, words: Words, declaration: Statement) -> None:
+        self.words, self.kind = words, declaration.keyword
+        self.known: dict[str, int | None] = {"*": None}
+        given = [words.words[i] for i in declaration.body]
+        counted = len(given) == 1 and _INDEX.fullmatch(given[0])
+        self.names = None if counted else given
+        self.count = int(given[0]) if counted else len(given)
+        if not self.count:
+            words.fail(declaration.word, f"{self.kind} takes a count of 1 or more, or names")
+        for number, name in enumerate(self.names or ()):
+            if _NOT_A_NAME.fullmatch(name):
+                words.refuse(
+                    declaration.body[number], f"cannot be a name for one of the {self.kind}"
+                )
+            if self.known.setdefault(name, number) != number:
+                words.refuse(declaration.body[number], f"names two of the {self.kind}")
+
+    def find(self, at: int) -> int | None:
+        """The item that a word stands for, or None for all of them."""
+        word = self.words.words[at]
+        if word not in self.known:
+            if not _INDEX.fullmatch(word) or int(word) >= self.count:
+                named = "a declared name or " * bool(self.names)
+                cause = f"is not one of the {self.kind}: {named}an index from 0 to {self.count - 1}"
+                self.words.refuse(at, cause)
+            self.known[word] = int(word)
+        return self.known[word]

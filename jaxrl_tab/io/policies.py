@@ -1,0 +1,113 @@
+"""pomdp-solve's `.alpha` files of value functions and `.pg` files of policy graphs."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrl_tab.io._notes import read_notes, write_notes
+from jaxrl_tab.io._numbers import Chosen, Words, format_rows, plain_words
+from jaxrl_tab.io._saving import checked
+from jaxrl_tab.io._text import decode
+from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Solution
+
+_INDEX = re.compile(r"[0-9]{1,9}")
+_IMPOSSIBLE = ("-", "X", "x")
+
+
+def read_alpha(content: bytes, dtype: np.dtype) -> AlphaVectors:
+    """Lines alternate between an action and its vector."""
+    words, lines = _lines(decode(content), "vectors")
+    for line in lines[::2]:
+        if len(line) > 1:
+            words.fail(
+                line[0], f"expected an action alone on its line, but found {len(line)} items"
+            )
+    if len(lines) % 2:
+        words.fail(lines[-1][0], "the file ends without this action's vector")
+    _check_widths(words, lines[1::2])
+    actions = [_index(words, line[0], "an action") for line in lines[::2]]
+    numbers = Chosen(words, [at for line in lines[1::2] for at in line])
+    vectors = numbers.rounded(numbers.numbers(), dtype).reshape(len(actions), -1)
+    return AlphaVectors(vectors, np.array(actions, np.int32))
+
+
+def write_alpha(policy: AlphaVectors | Solution) -> bytes:
+    if isinstance(policy, Solution) and policy.horizon not in (None, 1):
+        raise ValueError(
+            "an .alpha file holds the vectors of one step, and this solution has a horizon; "
+            "save solution.at(time)"
+        )
+    vectors = checked(policy.at(0) if isinstance(policy, Solution) else policy)
+    rows = format_rows(vectors.alpha_vectors).splitlines()
+    return "".join(map("{}\n{}\n\n".format, vectors.actions.tolist(), rows)).encode()
+
+
+def read_graph(content: bytes, dtype: np.dtype) -> Controller:
+    """A line is a node, its action, and its successor for each observation."""
+    text = decode(content)
+    words, lines = _lines(text, "nodes")
+    _check_widths(words, lines)
+    if len(lines[0]) < 3:
+        words.fail(0, "a line needs a node, its action and a successor for each observation")
+    rows, count = {}, len(lines)
+    for first, action, *successors in lines:
+        node = _index(words, first, "a node", count)
+        if node in rows:
+            words.refuse(first, "is the number of an earlier node too")
+        rows[node] = [_index(words, action, "an action")] + [
+            node if words.words[at] in _IMPOSSIBLE else _index(words, at, "a node", count)
+            for at in successors
+        ]
+    table = np.array([rows[node] for node in range(count)], np.int32)
+    start = read_notes(text, {"start": ("numbers", ())}, np.dtype(float)).get("start")
+    if start is not None and start.item() not in rows:
+        words.fail(len(words.words), f"the note on start must be a node from 0 to {count - 1}")
+    return Controller(table[:, 0], table[:, 1:], None if start is None else start.astype(np.int32))
+
+
+def write_graph(controller: Controller) -> bytes:
+    controller = checked(controller)
+    certain = {}
+    for field in ("actions", "successors", "start"):
+        chosen = getattr(controller, field)
+        if chosen is not None and field not in controller.kinds():
+            if (np.count_nonzero(chosen, -1) > 1).any():
+                raise ValueError(
+                    f"a .pg file is deterministic, but this controller draws its {field}"
+                )
+            chosen = chosen.argmax(-1)
+        certain[field] = chosen
+    if (lowest := certain["actions"].min()) < 0:
+        raise ValueError(f"the controller has the action {lowest}")
+    nodes = np.arange(controller.num_nodes)
+    table = np.column_stack([nodes, certain["actions"], certain["successors"]]).tolist()
+    text = "".join(" ".join(map(str, row)) + "\n" for row in table)
+    note = "" if certain["start"] is None else write_notes({"start": int(certain["start"])})
+    return (text + note).encode()
+
+
+def _lines(text: str, what: str) -> tuple[Words, list[range]]:
+    """The words, and the positions of those on each line that has any."""
+    words, lines, end = plain_words(text), [], 0
+    for line in words.text.split("\n"):
+        if count := len(line.split()):
+            lines.append(range(end, end := end + count))
+    if not lines:
+        words.fail(0, f"the file has no {what}")
+    return words, lines
+
+
+def _check_widths(words: Words, lines: Sequence[range]) -> None:
+    for line in lines:
+        if len(line) != len(lines[0]):
+            first = words.scanner.line(words.position(lines[0][0]))
+            words.fail(
+                line[0], f"this line has {len(line)} items, but line {first} has {len(lines[0])}"
+            )
+
+
+def _index(words: Words, at: int, what: str, count: int = 10**9) -> int:
+    if not _INDEX.fullmatch(words.words[at]) or int(words.words[at]) >= count:
+        words.refuse(at, f"is not {what} from 0 to {count - 1:,}")
+    return int(words.words[at])
