@@ -114,15 +114,11 @@ class Controller(Structured):
 
 @pytree
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Solution(Judged):
-    """Bounds on the optimal value of a POMDP, and the plans that give the lower one.
-
-    Over a horizon H the vectors and actions have an axis of H for time before their own. Steps with
-    fewer than N vectors repeat some.
+class Planned(Judged):
+    """What a planner returns. Over a horizon H, an axis of H for time comes before that of N.
 
     Attributes:
-        lower_bound, upper_bound: `[...]` the optimal value of the initial belief lies between them.
-        alpha_vectors: `[..., N, S]`. At any belief, the best of them is at most the optimal value.
+        alpha_vectors: `[..., N, S]`. Some may be repeats.
         actions: `[..., N]` the first action of each.
         steps: `[...]` the number of updates made.
         status: `[...]` codes from `Status`.
@@ -130,18 +126,12 @@ class Solution(Judged):
         names: The model's names.
     """
 
-    lower_bound: Array
-    upper_bound: Array
     alpha_vectors: Array
     actions: Array
     steps: Array
     status: Array
     horizon: int | None = dataclasses.field(default=None, metadata=STATIC)
     names: Names | None = dataclasses.field(default=None, metadata=STATIC)
-
-    @property
-    def gap(self) -> Array:
-        return self.upper_bound - self.lower_bound
 
     def at(self, time: ArrayLike | None = None) -> AlphaVectors:
         """The vectors alone: over a horizon, those for the step at `time`."""
@@ -156,20 +146,49 @@ class Solution(Judged):
         )
 
 
-def act(policy: Solution | AlphaVectors, belief: ArrayLike, *, time: Any = None) -> Array:
+@pytree
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Solution(Planned):
+    """Plans, with the fields of `Planned`. At any belief the best is at most the optimal value.
+
+    Attributes:
+        lower_bound, upper_bound: `[...]` the optimal value of the initial belief lies between them.
+    """
+
+    lower_bound: Array
+    upper_bound: Array
+
+    @property
+    def gap(self) -> Array:
+        return self.upper_bound - self.lower_bound
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Bound(Planned):
+    """A vector for each action, with the fields of `Planned`. Their maximum bounds the value.
+
+    Attributes:
+        start_value: `[...]` the bound at the initial belief.
+    """
+
+    start_value: Array
+
+
+def act(policy: Planned | AlphaVectors, belief: ArrayLike, *, time: Any = None) -> Array:
     """The action `[...]` of the vector that is best at each belief `[..., S]`."""
     return _consult(policy, belief, time)[0]
 
 
-def value(policy: Solution | AlphaVectors, belief: ArrayLike, *, time: Any = None) -> Array:
+def value(policy: Planned | AlphaVectors, belief: ArrayLike, *, time: Any = None) -> Array:
     """maxᵢ αᵢ·b `[...]` at each belief `[..., S]`."""
     return _consult(policy, belief, time)[1]
 
 
 def _consult(policy: Any, belief: ArrayLike, time: Any) -> tuple[Array, Array]:
-    if not isinstance(policy, Solution | AlphaVectors):
+    if not isinstance(policy, Planned | AlphaVectors):
         raise TypeError(f"expected a pomdp.Solution or AlphaVectors, not {type(policy).__name__}")
-    vectors = policy.at(time) if isinstance(policy, Solution) else policy
+    vectors = policy.at(time) if isinstance(policy, Planned) else policy
     task = Task(greedy, rules=_belief_rules, cleans_inputs=True)
     return run(task, policy=vectors, belief=Given(belief, ("S",)))
 
