@@ -1,0 +1,1 @@
+"""Sets of alpha vectors in NumPy, whose sizes depend on the data."""

@@ -1,0 +1,209 @@
+"""Value iteration over alpha vectors, at every belief at once."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_tab._core.arrays import as_step_limit
+from jaxrl_tab._core.precision import relative_tolerance, roundoff, working_dtype
+from jaxrl_tab._core.reports import Report
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.mdp.planners import check_induction
+from jaxrl_tab.models.pomdp import POMDP
+from jaxrl_tab.models.time_varying import checked_horizon
+from jaxrl_tab.pomdp._arguments import checked_count
+from jaxrl_tab.pomdp._exact import backups
+from jaxrl_tab.pomdp._exact.backups import Plans
+from jaxrl_tab.pomdp._exact.pruning import Pruner
+from jaxrl_tab.pomdp._exact.witnesses import Table
+from jaxrl_tab.pomdp._tables import Tables, on_host
+from jaxrl_tab.pomdp.policies import Solution
+
+_REMEDIES = {
+    Status.MAX_STEPS: "ran out of steps; raise max_steps",
+    Status.STALLED: "reached the rounding floor; use float64, a larger tol or a smaller discount",
+    Status.DIVERGED: "overflowed; use float64, or scale the rewards down",
+}
+
+
+def value_iteration(
+    pomdp: POMDP,
+    *,
+    horizon: int | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    max_vectors: int = 2000,
+) -> Solution:
+    """Repeat V(b) ← maxₐ [R(b,a) + γ·Σ P(z|b,a)·V(b′)] on the vectors of V (Sondik, 1971).
+
+    Each backup is by incremental pruning (Cassandra, Littman and Zhang, 1997). It runs on the host,
+    in float64 whatever the model's type, and has no derivative.
+
+    Args:
+        pomdp: One model.
+        horizon: The number of steps, after which `terminal_values` are paid. Without one, the
+            discount must be below 1.
+        tol: The gap to reach. The default is 1e-4 of the largest value (1e-9 in float64), or the
+            rounding floor if that is higher. A larger one needs fewer vectors.
+        max_steps: Without a horizon, the most exact backups to make. The default is 1000.
+        max_vectors: The most vectors in any pruned set. One that is yet to be pruned may have 100
+            times as many.
+
+    Returns:
+        A `Solution`, whose bounds hold whatever the status. Its vectors are within `gap` of the
+        optimal value at every belief, not only the initial one.
+
+    Raises:
+        ValueError: If the vectors outgrow `max_vectors`. `tab.solve` serves such models.
+
+    Example:
+        >>> solution = tab.pomdp.value_iteration(tab.problems.tiger())
+        >>> print(f"{solution.lower_bound:.2f}", solution.alpha_vectors.shape)
+        19.37 (9, 2)
+    """
+    model = on_host(pomdp, "pomdp.value_iteration", endless=horizon is None)
+    if tol is not None and not (np.ndim(tol) == 0 and tol >= 0):
+        raise ValueError(f"tol must be one number of at least 0, not {tol!r}")
+    most = checked_count("max_vectors", max_vectors, least=1)
+    dtype = working_dtype(*jax.tree.leaves(pomdp))
+    duration = 1 / (1 - model.discount) if model.discount < 1 else math.inf
+    if horizon is None:
+        limit = checked_count("max_steps", 1000 if max_steps is None else as_step_limit(max_steps))
+        accuracy = _Accuracy(model, dtype, tol, duration)
+        found = _endless(model, accuracy, most, limit)
+    else:
+        horizon = checked_horizon(pomdp, horizon)
+        check_induction(horizon, model.rewards.size, max_steps, None)
+        accuracy = _Accuracy(model, dtype, tol, max(1, min(duration, horizon)))
+        found = _backward(model, accuracy, most, horizon)
+
+    lower = _rounded_down(found.lower - accuracy.rounding, dtype)
+    upper = -_rounded_down(-found.upper - accuracy.rounding, dtype)
+    vectors = _rounded_down(found.vectors, dtype)
+    if not all(np.isfinite(x).all() for x in (lower, upper, vectors)):
+        status = Status.DIVERGED
+    else:
+        status = Status.CONVERGED if upper - lower <= accuracy.allowed else found.shortfall
+    code = jnp.int8(status.value)
+    Report(code, code, _REMEDIES, None, lambda *_: "").submit()
+    return Solution(
+        lower_bound=jnp.asarray(lower),
+        upper_bound=jnp.asarray(upper),
+        alpha_vectors=jnp.asarray(vectors),
+        actions=jnp.asarray(found.actions.astype(np.int32)),
+        steps=jnp.int32(found.steps),
+        status=code,
+        horizon=horizon,
+        names=pomdp.names,
+    )
+
+
+def _rounded_down(exact: Any, dtype: np.dtype[Any]) -> Table:
+    with np.errstate(over="ignore"):
+        nearest = np.asarray(exact).astype(dtype)
+    return np.where(nearest > exact, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
+
+
+class _Accuracy:
+    """The tolerances, which follow the size of the values. An error counts for `duration` steps."""
+
+    def __init__(self, model: Tables, dtype: Any, tol: float | None, duration: float) -> None:
+        self.model, self.dtype, self.tol, self.duration = model, dtype, tol, duration
+        self.largest_value = self.largest_entry = 0.0
+
+    def see(self, plans: Plans) -> None:
+        beliefs = np.vstack([backups.landmarks(self.model), plans.witnesses])
+        self.largest_value = np.abs((beliefs @ plans.vectors.T).max(1)).max()
+        self.largest_entry = max(self.largest_entry, np.abs(plans.vectors).max())
+
+    @property
+    def rounding(self) -> float:
+        """A bound on that in all backups, with the normalising of rows and the proofs of pruning."""
+        states, _, observations = (
+            self.model.transitions.shape[0],
+            0,
+            self.model.observations.shape[2],
+        )
+        count = 4 * (states + observations + 4) + backups.prunings(self.model) * (states + 4)
+        size = self.largest_entry + np.abs(self.model.rewards).max()
+        return 2 * count * roundoff(np.float64) * size * self.duration
+
+    @property
+    def floor(self) -> float:
+        return max(16 * self.rounding, 8 * roundoff(self.dtype) * self.largest_value)
+
+    @property
+    def allowed(self) -> float:
+        default = max(relative_tolerance(self.dtype) * self.largest_value, 2 * self.floor)
+        return default if self.tol is None else float(self.tol)
+
+    @property
+    def goal(self) -> float:
+        """The gap to aim for, which leaves room for rounding."""
+        return max(self.allowed / 2, self.floor)
+
+    def slack(self, gap: float) -> float:
+        """The tolerance at which pruning costs at most half of this gap."""
+        return gap / (2 * self.duration * backups.prunings(self.model))
+
+
+class _Found(NamedTuple):
+    vectors: Table
+    actions: Table
+    lower: float
+    upper: float
+    steps: int
+    shortfall: Status
+    """The status if the gap is too wide."""
+
+
+def _single(model: Tables, vector: Table, action: int = 0) -> Plans:
+    return Plans(vector[None], np.array([action]), model.initial[None])
+
+
+def _backward(model: Tables, accuracy: _Accuracy, most: int, horizon: int) -> _Found:
+    plans, stages, gap, worst, peak = _single(model, model.final), [], 0.0, 0.0, 0.0
+    accuracy.see(plans)
+    for _ in range(horizon):
+        peak = max(peak, accuracy.largest_value)
+        plans, loss = backups.back_up(model, plans, Pruner(accuracy.slack(accuracy.goal), most))
+        gap = model.discount * gap + loss
+        worst = max(worst, gap)
+        stages.append(plans)
+        accuracy.see(plans)
+    accuracy.largest_value = max(peak, accuracy.largest_value)
+    width = max((len(x.vectors) for x in stages), default=1)
+    vectors = np.empty((horizon, width, len(model.final)))
+    actions = np.empty((horizon, width), int)
+    for time, stage in enumerate(reversed(stages)):
+        vectors[time], actions[time], _ = stage.only(np.arange(width) % len(stage.vectors))
+    value = (plans.vectors @ model.initial).max()
+    return _Found(vectors, actions, value, value + worst, horizon, Status.STALLED)
+
+
+def _endless(model: Tables, accuracy: _Accuracy, most: int, limit: int) -> _Found:
+    """Every vector is at most some plan's value, and V* ≤ TV + γ/(1-γ)·max(TV - V)."""
+    safest, duration = int(model.rewards.min(0).argmax()), accuracy.duration
+    least = min(model.rewards[:, safest].min(), 0) * duration
+    plans = start = _single(model, np.full_like(model.final, least), safest)
+    gap = aim = max(model.rewards.max(), 0) * duration - least
+    accuracy.see(plans)
+    steps, idle, narrowest = 0, 0, math.inf
+    while gap > accuracy.goal and steps < limit and idle < 10:
+        # While the gap is wide, rough pruning keeps the sets small.
+        aim = max(accuracy.goal, min(aim / 2, gap / 10))
+        prune = Pruner(accuracy.slack(aim), most)
+        if steps:
+            start = backups.united([backups.swept(model, plans, prune.slack / 8), plans], prune)[0]
+        plans, loss = backups.back_up(model, start, prune)
+        rise = backups.greatest_rise(plans, start, prune.slack / 2)
+        gap = loss + model.discount * duration * (rise + loss)
+        idle = idle + 1 if gap >= narrowest and aim <= accuracy.goal else 0
+        steps, narrowest = steps + 1, min(narrowest, gap)
+        accuracy.see(plans)
+    value = (plans.vectors @ model.initial).max()
+    shortfall = Status.MAX_STEPS if steps == limit and gap > accuracy.goal else Status.STALLED
+    return _Found(plans.vectors, plans.actions, value, value + gap, steps, shortfall)
