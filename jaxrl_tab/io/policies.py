@@ -9,7 +9,7 @@ from jaxrl_tab.io._notes import read_notes, write_notes
 from jaxrl_tab.io._numbers import Chosen, Words, format_rows, plain_words
 from jaxrl_tab.io._saving import checked
 from jaxrl_tab.io._text import decode
-from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Solution
+from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 _INDEX = re.compile(r"[0-9]{1,9}")
 _IMPOSSIBLE = ("-", "X", "x")
@@ -32,13 +32,13 @@ def read_alpha(content: bytes, dtype: np.dtype) -> AlphaVectors:
     return AlphaVectors(vectors, np.array(actions, np.int32))
 
 
-def write_alpha(policy: AlphaVectors | Solution) -> bytes:
-    if isinstance(policy, Solution) and policy.horizon not in (None, 1):
+def write_alpha(policy: AlphaVectors | Planned) -> bytes:
+    if isinstance(policy, Planned) and policy.horizon not in (None, 1):
         raise ValueError(
             "an .alpha file holds the vectors of one step, and this solution has a horizon; "
             "save solution.at(time)"
         )
-    vectors = checked(policy.at(0) if isinstance(policy, Solution) else policy)
+    vectors = checked(policy.at(0) if isinstance(policy, Planned) else policy)
     rows = format_rows(vectors.alpha_vectors).splitlines()
     return "".join(map("{}\n{}\n\n".format, vectors.actions.tolist(), rows)).encode()
 
