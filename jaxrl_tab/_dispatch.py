@@ -6,14 +6,16 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxrl_tab import games
+from jaxrl_tab import games, pomdp
 from jaxrl_tab.games import stochastic
 from jaxrl_tab.mdp import planners
 from jaxrl_tab.mdp.solution import Evaluation, Solution
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.stochastic_games import MarkovGame, StochasticGame, ZeroSumGame
 from jaxrl_tab.models.time_varying import TimeVarying
+from jaxrl_tab.pomdp import anytime, evaluation
 
 
 @overload
@@ -22,6 +24,8 @@ def solve(model: Model | TimeVarying, **options: Any) -> Solution: ...
 def solve(model: ZeroSumGame, **options: Any) -> games.ZeroSumSolution: ...
 @overload
 def solve(model: StochasticGame, **options: Any) -> games.GameSolution: ...
+@overload
+def solve(model: POMDP, **options: Any) -> pomdp.Solution: ...
 def solve(  # type: ignore[misc]
     model: Any,
     *,
@@ -31,6 +35,7 @@ def solve(  # type: ignore[misc]
     tol: ArrayLike | None = None,
     max_steps: ArrayLike | None = None,
     init: ArrayLike | None = None,
+    time_limit: float | None = None,
 ) -> Any:
     """Solve V(s) = best[R(s,·) + γ·Σ P(s′|s,·)·V(s′)], by the fastest method for the data.
 
@@ -41,6 +46,9 @@ def solve(  # type: ignore[misc]
     For a `ZeroSumGame` it is the value of a matrix game, and for a `StochasticGame` the payoffs
     that `stage` picks, which may never settle. A game needs a discount below 1 or a horizon.
 
+    For a `POMDP` it searches the beliefs that the initial one leads to, and narrows two bounds on
+    its value. That runs on the host, for one model; `pomdp.point_based` is the traced solver.
+
     Args:
         model: One model or a batch.
         horizon: The number of steps, after which `terminal_values` are paid. By default there is no
@@ -50,14 +58,18 @@ def solve(  # type: ignore[misc]
         stage: For a `StochasticGame`, "nash" (the default), "correlated", "coco", "friend", "foe",
             or a function from a `NormalFormGame` to its `payoffs`, `distribution` and `status`.
         tol: `[...]` the error bound to reach, in the units of the values. The default is 1e-4 of
-            the largest value (1e-9 in float64), or the rounding floor if that is higher.
+            the largest value (1e-9 in float64), or the rounding floor if that is higher. For a
+            POMDP it is the gap, by default 1e-4 of the largest value in either precision.
         max_steps: `[...]` the most updates to make. The default is 1000 + 4S, or for a
             `StochasticGame` 1000 more than twice what a contraction would need.
         init: Values to start from. If any is not finite, that problem starts cold.
+        time_limit: For a POMDP, the most seconds to search: 9 by default, unless `max_steps` is
+            given, and then the result does not depend on the clock.
 
     Returns:
         A `Solution`, `ZeroSumSolution` or `GameSolution`, whose `error_bound` holds whatever the
         status. Its values are differentiable in every floating array of the model.
+        For a POMDP, a `pomdp.Solution`, whose bounds hold whatever the status.
 
     Raises:
         InvalidModelError: If a model is invalid. Under `jit` or `vmap` it gets the status
@@ -71,6 +83,12 @@ def solve(  # type: ignore[misc]
     options: dict[str, Any] = {"horizon": horizon, "tol": tol, "max_steps": max_steps, "init": init}
     if stage is not None and not isinstance(model, StochasticGame):
         raise TypeError(f"stage= is for a StochasticGame, not a {type(model).__name__}")
+    if isinstance(model, POMDP):
+        if temperature is not None or options.pop("init") is not None:
+            raise TypeError("temperature= and init= are not for a POMDP")
+        return anytime.solve(model, time_limit=time_limit, **options)
+    if time_limit is not None:
+        raise TypeError(f"time_limit= is for a POMDP, not a {type(model).__name__}; use max_steps")
     if isinstance(model, Model | TimeVarying):
         return planners.solve(model, temperature=temperature, **options)
     _require_game(model, "minimax, lemke_howson or correlated_equilibrium")
@@ -85,6 +103,8 @@ def solve(  # type: ignore[misc]
 def evaluate(model: Model | TimeVarying, policy: Any, **options: Any) -> Evaluation: ...
 @overload
 def evaluate(model: MarkovGame, policy: Any, **options: Any) -> games.GameEvaluation: ...
+@overload
+def evaluate(model: POMDP, policy: Any, **options: Any) -> Evaluation: ...
 def evaluate(  # type: ignore[misc]
     model: Any,
     policy: Any,
@@ -100,7 +120,8 @@ def evaluate(  # type: ignore[misc]
     values are differentiable too, to any order. A game takes a tuple with one for each player, or
     one array of `[..., S, A0, A1, …]` joint probabilities. Over a horizon a policy's last batch
     axis, if it has any, is time: of length H, as `solve` returns it, or 1. The other arguments are
-    those of `solve`.
+    those of `solve`. A POMDP takes a `pomdp.Controller`, or a policy with Z + 1 rows for S: one for
+    each last observation, and one for the start of an episode.
 
     Example:
         >>> always_cut = [1, 1, 1]
@@ -108,6 +129,8 @@ def evaluate(  # type: ignore[misc]
         [1. 2.]
     """
     options: dict[str, Any] = {"horizon": horizon, "tol": tol, "max_steps": max_steps, "init": init}
+    if isinstance(model, POMDP):
+        return evaluation.evaluate(model, policy, **options)
     if horizon == 0 and any(np.size(x) == 0 for x in jax.tree.leaves(policy)):
         return solve(
             model, **options
@@ -122,4 +145,6 @@ def _require_game(model: Any, for_normal_form: str) -> None:
     if isinstance(model, NormalFormGame):
         raise TypeError(f"a NormalFormGame has no states; from tab.games use {for_normal_form}")
     if not isinstance(model, MarkovGame):
-        raise TypeError(f"expected an MDP or a stochastic game, not {type(model).__name__}")
+        raise TypeError(
+            f"expected an MDP, a POMDP or a stochastic game, not {type(model).__name__}"
+        )

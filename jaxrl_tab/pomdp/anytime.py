@@ -1,0 +1,99 @@
+"""`tab.solve` for a POMDP."""
+
+import contextlib
+import itertools
+import math
+import numbers
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_tab._core.precision import working_dtype
+from jaxrl_tab._core.reports import levels_to_user
+from jaxrl_tab._core.status import ConvergenceWarning, Status
+from jaxrl_tab.models.pomdp import POMDP
+from jaxrl_tab.pomdp._anytime.clock import Clock, OutOfTime
+from jaxrl_tab.pomdp._anytime.search import Search
+from jaxrl_tab.pomdp._sweeps import checked_steps
+from jaxrl_tab.pomdp._tables import on_host
+from jaxrl_tab.pomdp.policies import Solution
+
+_DEFAULT_SECONDS = 9.0
+_RELATIVE_GAP = 1e-4
+_IDLE_STEPS = 8
+_REMEDIES = {
+    Status.TIME_LIMIT: "raise time_limit or tol",
+    Status.MAX_STEPS: "raise max_steps or tol",
+    Status.STALLED: "rounding or the limit on memory keeps it open, so raise tol",
+}
+
+
+def solve(
+    pomdp: POMDP,
+    *,
+    horizon: int | None = None,
+    tol: Any = None,
+    max_steps: Any = None,
+    time_limit: Any = None,
+) -> Solution:
+    """Search until the gap is at most `tol`, or the steps or the seconds run out."""
+    horizon = checked_steps(pomdp, horizon)
+    if time_limit is None and max_steps is None:
+        time_limit = _DEFAULT_SECONDS
+    clock, most = Clock(_limit("time_limit", time_limit)), _limit("max_steps", max_steps)
+    model = on_host(pomdp, "tab.solve on a POMDP", endless=horizon is None)
+    dtype = working_dtype(*jax.tree.leaves(pomdp))
+    search = Search(model, horizon, dtype, clock)
+    usual = max(_RELATIVE_GAP * search.upper.scale, 3 * search.rounding)
+    tol = usual if tol is None else _limit("tol", tol)
+    status, steps = _run(search, tol, most)
+    (vectors, actions), (lower, upper) = search.lower.in_full(), search.bounds()
+    if status != Status.CONVERGED:
+        message = f"{status.name}: the value is from {lower:.6g} to {upper:.6g}, "
+        message += f"a gap of {upper - lower:.3g}; {_REMEDIES[status]}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=levels_to_user())
+    return Solution(
+        lower_bound=_rounded(np.array(lower), dtype, -1),
+        upper_bound=_rounded(np.array(upper), dtype, 1),
+        alpha_vectors=_rounded(vectors - search.rounding, dtype, -1),
+        actions=jnp.asarray(actions, jnp.int32),
+        steps=jnp.int32(steps),
+        status=jnp.int8(status.value),
+        horizon=horizon,
+        names=pomdp.names,
+    )
+
+
+def _limit(name: str, value: Any) -> float:
+    if value is None:
+        return math.inf
+    if not (isinstance(np.asarray(value)[()], numbers.Real) and value >= 0):
+        raise ValueError(f"{name} must be one number of at least 0, not {value!r}")
+    return float(value)
+
+
+def _run(search: Search, tol: float, most: float) -> tuple[Status, int]:
+    narrowest, idle = math.inf, 0
+    with contextlib.suppress(OutOfTime):
+        for steps in itertools.count():
+            lower, upper = search.bounds()
+            gap = upper - lower
+            if gap <= tol or gap <= 3 * search.rounding:
+                return Status.CONVERGED if gap <= tol else Status.STALLED, steps
+            cornered = not search.room or gap <= search.resolvable
+            idle = idle + 1 if cornered and gap > 0.999 * narrowest else 0
+            if steps >= most or idle >= _IDLE_STEPS:
+                return Status.MAX_STEPS if steps >= most else Status.STALLED, steps
+            narrowest = min(narrowest, gap)
+            search.step(steps == 0, max(tol / 4, gap / 100) / search.blocks.reach)
+    return Status.TIME_LIMIT, steps
+
+
+def _rounded(exact: np.ndarray, dtype: np.dtype, direction: int) -> jax.Array:
+    """Rounded towards this sign, so that a bound stays one."""
+    near = exact.astype(dtype)
+    beyond = np.nextafter(near, dtype.type(direction * np.inf))
+    return jnp.asarray(np.where(direction * (near - exact) < 0, beyond, near))
