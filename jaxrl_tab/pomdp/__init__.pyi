@@ -1,4 +1,15 @@
+from .beliefs import (
+    Belief,
+    Beliefs,
+    StatePath,
+    filter_beliefs,
+    log_likelihood,
+    most_likely_states,
+    smooth_beliefs,
+    update_belief,
+)
 from .bounds import blind_bound, informed_bound, qmdp_bound
+from .em import Fit, fit_em
 from .evaluation import Evaluation
 from .exact import value_iteration
 from .graphs import policy_graph
@@ -15,25 +26,35 @@ __all__ = [
     "PSR",
     "AlphaVectors",
     "Ascent",
+    "Belief",
+    "Beliefs",
     "Bound",
     "Controller",
     "Episodes",
     "Evaluation",
     "FilteredPSR",
+    "Fit",
     "Planned",
     "Solution",
+    "StatePath",
     "act",
     "blind_bound",
+    "filter_beliefs",
     "filter_psr",
+    "fit_em",
     "informed_bound",
     "learn_psr",
+    "log_likelihood",
+    "most_likely_states",
     "optimize_policy",
     "point_based",
     "policy_graph",
     "predict_psr",
     "qmdp_bound",
     "simulate",
+    "smooth_beliefs",
     "to_psr",
+    "update_belief",
     "value",
     "value_iteration",
 ]

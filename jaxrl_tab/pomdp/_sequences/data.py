@@ -1,0 +1,124 @@
+"""What the recursions take and give, and the rules for a user's sequences."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_tab._core.status import Status
+from jaxrl_tab.models.faults import Fault
+from jaxrl_tab.models.pomdp import POMDP
+from jaxrl_tab.models.tasks import Given
+from jaxrl_tab.pomdp._tables import Tables
+
+REMEDIES = {Status.IMPOSSIBLE_OBSERVATION: "has an observation to which the model gives no chance"}
+
+
+class Model(NamedTuple):
+    """The tables, with the axes that a step looks up first."""
+
+    transitions: Array
+    """`[A, S, S]`."""
+    observations: Array
+    """`[A, Z, S]`."""
+
+    @classmethod
+    def of(cls, tables: Tables) -> "Model":
+        return cls(tables.transitions.swapaxes(0, 1), tables.observations.swapaxes(1, 2))
+
+
+class Sequences(NamedTuple):
+    """One sequence, or N along a first axis. Every index is in range, in the padding too."""
+
+    start: Array
+    """`[S]`. The first belief is start·2^−underflow."""
+    underflow: Array
+    actions: Array
+    """`[T]`."""
+    observations: Array
+    lengths: Array
+
+    @classmethod
+    def of(cls, model: Model, start: Array, given: Mapping[str, Array]) -> "Sequences":
+        """From `given_sequences`. One step is a sequence too."""
+        actions, observations = jnp.atleast_1d(given["the actions"], given["the observations"])
+        num_actions, num_observations, _ = model.observations.shape
+        whole = jnp.full(actions.shape[:-1], actions.shape[-1], jnp.int32)
+        return cls(
+            start,
+            jnp.zeros_like(start, jnp.int32),
+            actions.clip(0, num_actions - 1),
+            observations.clip(0, num_observations - 1),
+            given.get("the lengths", whole),
+        )
+
+
+class Found(NamedTuple):
+    """The answer for each sequence."""
+
+    log_likelihood: Array
+    beliefs: Any = None
+    underflow: Any = None
+
+
+class Counts(NamedTuple):
+    """How often each entry of a `Model`, and each first state, is expected to have been used."""
+
+    transitions: Array
+    observations: Array
+    initial: Array
+
+
+class Mode(NamedTuple):
+    """How the work is compiled."""
+
+    platform: str
+    differentiable: bool = False
+    mapped: bool = False
+    """Whether it may run under `vmap`."""
+
+
+def given_sequences(
+    actions: Any, observations: Any, lengths: Any, axes: tuple[str, ...] = ("step",)
+) -> dict[str, Given]:
+    """The arguments of `run`, under names that no field of a POMDP has."""
+    if actions is None or observations is None:
+        raise TypeError("actions and observations must be arrays of integers, not None")
+    return {
+        "the actions": Given(actions, axes, False, "indices"),
+        "the observations": Given(observations, axes, False, "indices"),
+        "the lengths": Given(lengths, axes[:-1], False, "indices"),
+    }
+
+
+def live_steps(steps: int, lengths: Array) -> Array:
+    """`[..., T]` whether each step is part of its sequence."""
+    return (
+        jnp.arange(steps, dtype=jnp.int32).reshape((1,) * lengths.ndim + (-1,)) < lengths[..., None]
+    )
+
+
+def index_faults(pomdp: POMDP, given: Mapping[str, Array]) -> list[Fault]:
+    """The rules for one step, one sequence or N of them."""
+    actions, observations = given["the actions"], given["the observations"]
+    axes, faults, live = ("sequence", "step")[2 - actions.ndim :], [], jnp.bool_(True)
+    if (lengths := given.get("the lengths")) is not None:
+        steps, where = actions.shape[-1], " of {place}" * lengths.ndim
+        message = f"the length{where} is {{value}}, but must be from 0 to {steps}"
+        faults.append(Fault((lengths < 0) | (lengths > steps), message, lengths, axes))
+        live = live_steps(steps, lengths)
+    for noun, indices, count in (
+        ("action", actions, pomdp.num_actions),
+        ("observation", observations, pomdp.num_observations),
+    ):
+        where = " at {place}" * bool(axes)
+        message = f"the {noun}{where} is {{value}}, but the {noun}s are 0 to {count - 1}"
+        faults.append(Fault(live & ((indices < 0) | (indices >= count)), message, indices, axes))
+    return faults
+
+
+def status_of(log_likelihood: Array) -> Array:
+    impossible = log_likelihood == -jnp.inf
+    codes = Status.IMPOSSIBLE_OBSERVATION.value, Status.CONVERGED.value
+    return jnp.where(impossible, *codes).astype(jnp.int8)
