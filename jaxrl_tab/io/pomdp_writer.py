@@ -79,6 +79,8 @@ def _plain_tables(x: Any, notes: dict[str, Any]) -> tuple[np.ndarray, np.ndarray
     if factors is not None and (factors[legal & ~terminal[:, None]] != 1).any():
         raise ValueError("this model has a continuation, and a file has one discount for all steps")
     if not legal.all():
+        if isinstance(x, POMDP):
+            raise ValueError("a transition's reward is -inf, but every action must be legal")
         # An illegal action repeats the first legal one.
         state, action = np.nonzero(~legal)
         for table in (transitions, paid):

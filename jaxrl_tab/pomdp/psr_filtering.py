@@ -109,9 +109,8 @@ def _predict(psr: PSR, state: Array | None = None) -> Array:
     return _chances(contract("azk,k->az", _weights(psr), state), psr.floor)
 
 
-def _filter(
-    psr: PSR, actions: Array, observations: Array, lengths: Any = None, state: Any = None
-) -> FilteredPSR:
+def _filter(psr: PSR, state: Array | None = None, **given: Array) -> FilteredPSR:
+    actions, observations = given["the actions"], given["the observations"]
     operators, weights = finite(psr.operators), _weights(psr)
     first = finite(psr.initial if state is None else state)
     restart = finite(psr.initial if psr.restart is None else psr.restart)
@@ -136,7 +135,7 @@ def _filter(
         new = jnp.where(live, new, old)
         return new, (new, jnp.where(live, chance, 1))
 
-    live = live_steps(len(actions), jnp.asarray(len(actions) if lengths is None else lengths))
+    live = live_steps(len(actions), jnp.asarray(given.get("the lengths", len(actions))))
     _, (states, chances) = lax.scan(step, first, (actions, observations, live))
     log = jnp.where(
         (chances > 0).all(), jnp.log(jnp.where(chances > 0, chances, 1)).sum(), -jnp.inf
@@ -145,7 +144,5 @@ def _filter(
     return FilteredPSR(states=states, log_likelihood=log, status=status_of(log))
 
 
-def _filter_rules(
-    psr: Any, actions: Array, observations: Array, lengths: Any = None, state: Any = None
-) -> list[Fault]:
-    return state_faults(psr, state=state) + index_faults(psr, actions, observations, lengths)
+def _filter_rules(psr: Any, state: Array | None = None, **given: Array) -> list[Fault]:
+    return state_faults(psr, state=state) + index_faults(psr, given)

@@ -1,7 +1,7 @@
 """Learn a PSR from sequences by least squares (Boots, Siddiqi and Gordon, 2011)."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,10 +9,14 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.pomdp._arguments import checked_count
-from jaxrl_tab.pomdp._windows import Windows, read_windows
+from jaxrl_tab.pomdp._windows import Log, Windows, read_log
 from jaxrl_tab.pomdp.psr import PSR
+from jaxrl_tab.pomdp.psr_filtering import filter_psr
 
+_LENGTHS = ((1, 1), (2, 1), (1, 2), (2, 2), (3, 3), (4, 4))
+_MOST_SEARCHED = 2**22
 _SPLITS, _BLOCKS = 4, 64
+_RANKS_TRIED, _SAMPLE = 8, 2**13
 
 
 def learn_psr(
@@ -22,8 +26,8 @@ def learn_psr(
     lengths: ArrayLike | None = None,
     propensities: ArrayLike | None = None,
     rank: int | None = None,
-    history_length: int = 1,
-    test_length: int = 1,
+    history_length: int | None = None,
+    test_length: int | None = None,
     num_actions: int | None = None,
     num_observations: int | None = None,
     dtype: DTypeLike | None = None,
@@ -35,16 +39,18 @@ def learn_psr(
 
     The estimate converges to the true system if tests and histories of these lengths reach its
     rank, every action keeps a chance, and lengths do not depend on what happened. The actions may
-    come from any fixed rule on the last `history_length` steps, or with `propensities` from any
-    policy that cannot see the hidden state.
+    come from any fixed rule on the last step, or the last `history_length`. With `propensities`
+    they may come from any policy that cannot see the hidden state.
 
     Args:
         actions, observations: `[..., T]` indices. All the sequences come from one system.
         lengths: `[...]` how many steps count. The others may hold anything.
         propensities: `[..., T]` the chance that the policy gave to each action that it took.
-        rank: K. By default, the number of singular values that stand clear of the sampling noise.
-        history_length, test_length: In steps. Counting takes a table of about
-            (A·Z)^(history_length + 1 + test_length) entries, and the limit is 2²⁵.
+        rank: K. By default, the number of singular values that stand clear of the sampling noise,
+            or fewer if that fits the data much better.
+        history_length, test_length: In steps. By default they grow from 1 to at most 4, while the
+            rank does. Windows of L = history_length + 1 + test_length steps are counted in about
+            (A·Z)^L entries, and the limit is 2²⁵.
         num_actions, num_observations: By default, one more than the largest index.
         dtype: float32 or float64.
 
@@ -63,64 +69,94 @@ def learn_psr(
     for name, size in sizes.items():
         if size is not None:
             checked_count(name, size, 1)
-    windows = read_windows(*given, num_actions, num_observations, history_length, 1 + test_length)
-    tests = windows.symbols**test_length
-    chances, counts = _conditionals(windows.tally(1 + test_length), windows)
-    chances, weights = chances.reshape(-1, windows.symbols, tests), np.sqrt(counts)
-    hankel = _hankel(windows, test_length)
-    left, values, right = np.linalg.svd(hankel.T * weights, full_matrices=False)
-    rank = rank or max(1, int((values > _noise(windows, test_length)).sum()))
-    if rank > (most := int((values > 1e-10 * values[0]).sum())):
+    log = read_log(*given, (num_actions, num_observations))
+    hankel = _best_hankel(log, history_length, test_length, rank)
+    if rank is None:
+        rank = _stable_rank(hankel, log, dtype)
+    elif rank > (most := int((hankel.values > 1e-10 * hankel.values[0]).sum())):
         raise ValueError(
             f"rank is {rank}, but these data give at most {most}; "
             "for more, raise history_length and test_length"
         )
-    basis, inverse = left[:, :rank], weights[:, None] * right[:rank].T / values[:rank]
-    operators = np.einsum("hst,ti,hj->sij", chances, basis, inverse, optimize=True)
-    normaliser = inverse.sum(0)
+    return _models(hankel, rank, np.ones(rank, bool), dtype)
+
+
+class _Hankel(NamedTuple):
+    windows: Windows
+    chances: np.ndarray
+    """`[histories, tests]` Hᵀ."""
+    weights: np.ndarray
+    left: np.ndarray
+    values: np.ndarray
+    right: np.ndarray
+    rank: int
+    """How many singular values stand clear of the noise."""
+
+    @classmethod
+    def of(cls, windows: Windows) -> "_Hankel":
+        steps, total, random = windows.ahead - 1, len(windows.codes), np.random.default_rng(0)
+        chances, weights = windows.conditionals(steps), np.sqrt(windows.tally(0))
+        left, values, right = np.linalg.svd((weights * chances).T, full_matrices=False)
+        # Two halves of the data differ by twice the error of the whole.
+        blocks, error = np.arange(total) * _BLOCKS // total, 0.0
+        for _ in range(_SPLITS):
+            half = (random.permutation(_BLOCKS) % 2 == 0)[blocks]
+            difference = windows.conditionals(steps, half) - windows.conditionals(steps, ~half)
+            error = max(error, float(np.linalg.norm(weights * difference / 2, 2)))
+        # The margin grows, so that in the end noise is never taken for a dimension.
+        clear = values > max(1, error * math.sqrt(math.log(total)) / 2)
+        return cls(windows, chances, weights, left, values, right, max(1, int(clear.sum())))
+
+
+def _best_hankel(log: Log, behind: int | None, ahead: int | None, rank: int | None) -> _Hankel:
+    """Lengthen what is not given while the rank grows and there are data to fill the table."""
+    first, *longer = dict.fromkeys((behind or i, 1 + (ahead or j)) for i, j in _LENGTHS)
+    best = _Hankel.of(log.windows(*first))
+    budget, gained = min(_MOST_SEARCHED, 16 * log.counted.sum()), sum(first)
+    for lengths in longer:
+        if best.rank >= (rank or math.inf) or sum(lengths) > gained + 2:
+            break
+        if log.table_size(*lengths) <= budget and log.counted[:, lengths[1] - 1 :].any():
+            other = _Hankel.of(log.windows(*lengths))
+            if other.rank > best.rank or len(best.values) < (rank or 0):
+                best, gained = other, sum(lengths)
+    return best
+
+
+def _models(hankel: _Hankel, rank: int, kept: np.ndarray, dtype: np.dtype) -> PSR:
+    """For each `[..., rank]` mask, the model with only those singular vectors."""
+    windows, counts = hankel.windows, hankel.weights[:, 0] ** 2
+    basis = hankel.left[:, :rank]
+    inverse = hankel.weights * hankel.right[:rank].T / hankel.values[:rank]
+    shape = (windows.histories, windows.actions, windows.observations, -1)
+    extended = windows.conditionals(windows.ahead).reshape(shape)
+    operators = np.einsum("hazt,ti,hj->azij", extended, basis, inverse, optimize=True)
+    normaliser, average = inverse.sum(0), kept * (counts @ hankel.chances @ basis)
+    average /= (average @ normaliser)[..., None]
     # The last history is the start of a sequence.
-    initial, average = hankel[-1] @ basis, counts @ hankel @ basis
-    average /= normaliser @ average
-    initial += (1 - normaliser @ initial) * average
+    initial = kept * (hankel.chances[-1] @ basis)
+    initial += (1 - initial @ normaliser)[..., None] * average
     return PSR(
-        operators.reshape(windows.actions, windows.observations, rank, rank).astype(dtype),
+        (kept[..., None, None, :, None] * operators).astype(dtype),
         normaliser.astype(dtype),
         initial.astype(dtype),
-        floor=np.asarray(1 / (windows.observations * math.sqrt(1 + counts.sum())), dtype),
+        floor=np.asarray(1 / (windows.observations * math.sqrt(1 + len(windows.codes))), dtype),
         restart=average.astype(dtype),
     )
 
 
-def _conditionals(tally: np.ndarray, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    """From `[histories, tests]` counts, P(test's observations | history, its actions) and n(h).
+def _stable_rank(hankel: _Hankel, log: Log, dtype: np.dtype) -> int:
+    """The highest rank, up to the clear one, that no other beats by far on a sample of the data.
 
-    A test's chance is the product of each step's, given all before it. The policy cancels from
-    each factor. One more count, shared as over all histories, fills the gaps in the data.
+    A model of too few dimensions for its system can be unstable, and worse than one of fewer still.
     """
-    chances, pair = np.ones_like(tally), (windows.actions, windows.observations)
-    level = tally
-    while level.shape[1] > 1:
-        level = level.reshape(len(tally), -1, *pair)
-        pooled = level.sum(0) + 1 / windows.observations
-        factor = level + pooled / pooled.sum(-1, keepdims=True)
-        factor /= factor.sum(-1, keepdims=True)
-        chances.reshape(*level.shape, -1)[...] *= factor[..., None]
-        level = level.sum((2, 3))
-    return chances, tally.sum(1)
-
-
-def _hankel(windows: Windows, steps: int, chosen: Any = slice(None)) -> np.ndarray:
-    return _conditionals(windows.tally(steps, chosen), windows)[0]
-
-
-def _noise(windows: Windows, steps: int) -> float:
-    """A bound on the norm of the weighted Hankel matrix's error, from halves of the data."""
-    total, random = len(windows.codes), np.random.default_rng(0)
-    blocks, weights = np.arange(total) * _BLOCKS // total, np.sqrt(windows.tally(0))
-    errors = []
-    for _ in range(_SPLITS):
-        half = (random.permutation(_BLOCKS) % 2 == 0)[blocks]
-        difference = _hankel(windows, steps, half) - _hankel(windows, steps, ~half)
-        errors.append(np.linalg.norm(weights * difference / 2, 2))
-    # The margin grows, so that in the end noise is never taken for a dimension.
-    return max(1, max(errors) * math.sqrt(math.log(1 + total)) / 2)
+    ranks = np.unique(np.linspace(1, hankel.rank, _RANKS_TRIED).round().astype(int))
+    models = _models(hankel, hankel.rank, np.arange(hankel.rank) < ranks[:, None, None], dtype)
+    longest = np.argsort(-log.counted.sum(1), kind="stable")
+    sample = longest[: max(1, _SAMPLE // log.counted.shape[1])], slice(_SAMPLE)
+    filtered = filter_psr(
+        models, log.actions[sample], log.observations[sample], lengths=log.counted[sample].sum(1)
+    )
+    scores = np.asarray(filtered.log_likelihood).sum(1)
+    # Any model beats the true one by 10 nats with a chance below e⁻¹⁰.
+    return int(ranks[scores >= scores.max() - 10].max())
