@@ -8,15 +8,13 @@ from jax import Array, lax
 from jaxrl_tab._core.precision import contract, roundoff
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.pomdp import POMDP
-from jaxrl_tab.models.time_varying import checked_horizon
+from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._tables import Tables, discount_faults, require_pomdp
 
 
 def checked_steps(pomdp: POMDP, horizon: Any) -> int | None:
     require_pomdp(pomdp)
-    if horizon is not None and checked_horizon(pomdp, horizon) == 0:
-        raise ValueError("the horizon of a POMDP must be at least 1")
-    return None if horizon is None else int(horizon)
+    return None if horizon is None else checked_count("horizon", horizon, 1)
 
 
 def horizon_rules(horizon: int | None, *_: Any, pomdp: POMDP, **__: Any) -> list[Fault]:

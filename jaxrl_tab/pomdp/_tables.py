@@ -73,9 +73,8 @@ def on_host(pomdp: POMDP, caller: str, *, endless: bool) -> Tables:
         raise ValueError(f"{caller} takes one POMDP; for a batch use pomdp.point_based")
     run(Task(_nothing, (endless,), _rules), pomdp=pomdp)
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
-        wide = jax.tree.map(
-            lambda x: np.asarray(x, bool if np.result_type(x) == np.bool_ else float), pomdp
-        )
+        given = jax.tree.map(np.asarray, pomdp)
+        wide = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), given)
         return jax.tree.map(np.asarray, jax.jit(tables)(wide))
 
 

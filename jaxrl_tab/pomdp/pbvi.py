@@ -1,7 +1,6 @@
 """Point-based value iteration of fixed shape."""
 
 import dataclasses
-import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.pomdp import _informed
+from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._points import spread_out, successors
 from jaxrl_tab.pomdp._sweeps import (
     at_start,
@@ -69,9 +69,7 @@ def point_based(
         19.37
     """
     horizon = checked_steps(pomdp, horizon)
-    for name, count in {"points": points, "max_steps": max_steps}.items():
-        if not isinstance(count, numbers.Integral) or int(count) < 1:
-            raise ValueError(f"{name} must be a Python integer of at least 1, not {count!r}")
+    points, max_steps = checked_count("points", points, 1), checked_count("max_steps", max_steps, 1)
     size = points if beliefs is None else max(jnp.shape(jnp.asarray(beliefs))[-2:-1], default=1)
     if (
         size * max(size, pomdp.num_states) * pomdp.num_actions * pomdp.num_observations
@@ -80,7 +78,7 @@ def point_based(
         raise ValueError(
             f"{size} beliefs need more than 2³⁰ scores a step; use fewer, or tab.solve"
         )
-    task = Task(_solve_one, (horizon, int(points), int(max_steps)), _rules, cleans_inputs=True)
+    task = Task(_solve_one, (horizon, points, max_steps), _rules, cleans_inputs=True)
     return run(task, pomdp=pomdp, beliefs=Given(beliefs, _AXES))
 
 

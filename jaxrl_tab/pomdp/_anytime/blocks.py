@@ -1,6 +1,6 @@
-"""Split the states into blocks that every observation tells apart.
+"""Split the states into blocks of which the agent always knows its own.
 
-After one step the agent knows its block, so a belief or a vector needs only that block's entries.
+From the first step on every belief lies in one block, so it needs only that block's entries.
 Over a horizon each step has its own copy of the blocks. The last block has one state, which stands
 for the initial belief.
 """
@@ -54,24 +54,40 @@ def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return zip(found.tolist(), np.split(order, firsts[1:]), strict=False)
 
 
+def _closed(model: Tables, labels: np.ndarray) -> list[np.ndarray]:
+    """Join labelled parts, until one action and observation lead from each into only one."""
+    moves, shows = model.transitions > 0, model.observations.transpose(0, 2, 1) > 0
+    pending, origin = dict.fromkeys(labels.tolist()), model.initial > 0
+    while True:
+        reached = moves[origin].any(0)
+        states = np.flatnonzero(reached.any(0))
+        alike = (reached[:, None, states] & shows[:, :, states]).reshape(-1, max(1, len(states)))
+        for together in alike[alike.sum(1) > 1]:
+            if len(joined := np.unique(labels[states[together]])) > 1:
+                labels = np.where(np.isin(labels, joined), joined[0], labels)
+                for label in joined.tolist():
+                    pending.pop(label, None)
+                pending[int(joined[0])] = None
+        if not pending:
+            return sorted((part for _, part in groups(labels)), key=len, reverse=True)
+        origin = labels == pending.popitem()[0]
+
+
 def _members(model: Tables) -> np.ndarray:
     """`[blocks, W]` the states of each block, padded with -1."""
     states = len(model.rewards)
-    possible = (model.observations > 0) & model.transitions.any(0)[:, :, None]
     labels = np.arange(states)
-    for alike in possible.transpose(0, 2, 1).reshape(-1, states):
-        if len(joined := np.unique(labels[alike])) > 1:
-            labels[np.isin(labels, joined)] = joined[0]
-    parts = sorted((part for _, part in groups(labels)), key=len, reverse=True)
-    width = max(len(parts[0]), _NARROWEST)
-    if 2 * width > states:
-        return np.arange(states)[None]
-    bins: list[list[int]] = [[]]
-    for part in parts:  # Small parts share a block, so that padding at most doubles the states.
-        if len(bins[-1]) + len(part) > width:
-            bins.append([])
-        bins[-1].extend(part)
-    return np.array([own + [-1] * (width - len(own)) for own in bins])
+    while True:
+        parts = _closed(model, labels)
+        if 2 * (width := max(len(parts[0]), _NARROWEST)) > states:
+            return np.arange(states)[None]
+        if (len(parts) - 1) * width <= 2 * states:
+            return np.array([[*part, *[-1] * (width - len(part))] for part in parts])
+        label, filled = 0, 0
+        for part in parts:  # Small parts share a block, or padding would outweigh them.
+            if filled + len(part) > width:
+                label, filled = label + 1, 0
+            labels[part], filled = label, filled + len(part)
 
 
 class Blocks:
@@ -88,7 +104,7 @@ class Blocks:
                 f"a horizon of {horizon} is too long to search in this model; "
                 "use pomdp.point_based, or a discount below 1 and no horizon"
             )
-        origins = [np.eye(len(model.rewards))[own] * (own >= 0)[:, None] for own in self.members]
+        origins = [own[:, None] == np.arange(len(model.rewards)) for own in self.members]
         origins.append(np.outer(np.arange(self.width) == 0, model.initial))
         *usual, first = ([self._move(x, a) for a in range(self.actions)] for x in origins)
         self.moves = [self._at(t, x) for t in range(horizon or 1) for x in usual]

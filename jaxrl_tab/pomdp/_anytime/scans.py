@@ -14,8 +14,9 @@ from jaxrl_tab.pomdp._anytime.blocks import groups
 from jaxrl_tab.pomdp._anytime.clock import Clock
 
 _BELIEFS, _POOL = 128, 128
-_TILES_ON_CPU, _TILES_ON_ACCELERATOR = 32, 1024
-_LONGEST_FUSION = 64
+_TILES_ON_CPU, _TILES_ON_ACCELERATOR = 16, 256
+_TILES_MERGED = 256
+_LONGEST_FUSION = 32
 _NEGLIGIBLE = 1e-30
 
 Scores = Callable[..., list[Array]]
@@ -83,26 +84,40 @@ class Scanner(NamedTuple):
         places, own = _tiles(blocks, _BELIEFS)
         members, theirs = _tiles(pool_blocks, _POOL)
         first, end = (np.searchsorted(theirs, own, side) for side in ("left", "right"))
-        asked = beliefs.astype(self.dtype)[places]
         offered = [x.astype(self.dtype)[members] for x in pool]
-        at_once = jax.default_backend() != "cpu"
-        size = _TILES_ON_ACCELERATOR if at_once else _TILES_ON_CPU
-        for rank in range((end - first).max()):
-            pending = np.flatnonzero(first + rank < end)
-            results = []
-            for start in range(0, len(pending), size):
-                self.clock.check()
-                chunk = np.resize(pending[start : start + size], size)
-                tiles = asked[chunk], *(x[first[chunk] + rank] for x in offered)
-                results.append(_best_in_tiles(scores, at_once, *tiles))
-            score, index = (np.concatenate(x)[: len(pending)] for x in zip(*results, strict=True))
-            index += ((first[pending] + rank) * _POOL)[:, None, None]
-            if rank == 0:
-                best, where = score, index
-            else:
-                where[pending] = np.where(score > best[pending], index, where[pending])
-                best[pending] = np.maximum(score, best[pending])
+        parts = (slice(x, x + _TILES_MERGED) for x in range(0, len(places), _TILES_MERGED))
+        found = (
+            self._merged(scores, beliefs[places[x]].astype(self.dtype), offered, first[x], end[x])
+            for x in parts
+        )
+        best, where = map(np.concatenate, zip(*found, strict=True))
         back = np.empty(len(blocks), int)
         back[places.ravel()] = np.arange(places.size)
         best, where = (x.swapaxes(0, 1).reshape(x.shape[1], -1)[:, back] for x in (best, where))
         return best.astype(float), members.ravel()[where]
+
+    def _merged(
+        self,
+        scores: Scores,
+        asked: np.ndarray,
+        offered: list[np.ndarray],
+        first: np.ndarray,
+        end: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Compare each tile that is asked with its range of those offered."""
+        ranks = np.arange((end - first).max())
+        own, rank = np.nonzero(ranks < (end - first)[:, None])
+        at_once = jax.default_backend() != "cpu"
+        size, results = _TILES_ON_ACCELERATOR if at_once else _TILES_ON_CPU, []
+        for start in range(0, len(own), size):
+            self.clock.check()
+            pairs = np.minimum(np.arange(start, start + size), len(own) - 1)
+            tiles = (x[first[own[pairs]] + rank[pairs]] for x in offered)
+            results.append(_best_in_tiles(scores, at_once, asked[own[pairs]], *tiles))
+        score, index = (np.concatenate(x)[: len(own)] for x in zip(*results, strict=True))
+        starts, index = (
+            np.flatnonzero(rank == 0),
+            index + _POOL * (first[own] + rank)[:, None, None],
+        )
+        best = np.maximum.reduceat(score, starts)
+        return best, np.maximum.reduceat(np.where(score < best[own], 0, index), starts)
