@@ -11,7 +11,7 @@ from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.tasks import Given
 from jaxrl_tab.pomdp._tables import normalised
-from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Solution
+from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 
 class Machine(NamedTuple):
@@ -60,7 +60,7 @@ def machine_argument(pomdp: POMDP, policy: Any, horizon: int | None) -> Controll
     """What `run` takes. Over a horizon, an array's last batch axis is time, as for an MDP."""
     if isinstance(policy, Controller):
         return policy
-    if isinstance(policy, Solution | AlphaVectors):
+    if isinstance(policy, Planned | AlphaVectors):
         raise TypeError(
             "alpha vectors act on beliefs; use pomdp.simulate, or the controller that "
             "pomdp.policy_graph makes of them"

@@ -11,7 +11,7 @@ from jaxrl_tab.models.validation import Prepared, prepare
 from jaxrl_tab.pomdp._machines import Machine, are_indices, probabilities
 from jaxrl_tab.pomdp._tables import Tables
 
-MOST_DENSE_PAIRS = 32
+MOST_DENSE_PAIRS = 64
 """Up to here a table is solved faster than an operator."""
 
 

@@ -23,7 +23,7 @@ from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.models.time_varying import checked_horizon
 from jaxrl_tab.pomdp._machines import Machine, machine_argument, machine_faults
-from jaxrl_tab.pomdp._product import product, roundings
+from jaxrl_tab.pomdp._product import MOST_DENSE_PAIRS, product, roundings
 from jaxrl_tab.pomdp._tables import require_pomdp, tables
 from jaxrl_tab.pomdp.policies import Controller
 
@@ -128,6 +128,8 @@ def evaluate_machine(
     else:
         init = None if init is None else init.ravel()
         chain = chain._replace(policy=policy[0])
+        if MOST_DENSE_PAIRS // 2 < policy.shape[1] <= MOST_DENSE_PAIRS:  # One factoring is enough.
+            criterion = dataclasses.replace(criterion, method="exact")
         found = certified_values(chain, criterion, init, inner_tol, max_steps)[0]
     found = _widened(found, roundings(model, machine), duration, tol)
     times = found.values.shape[:-1]

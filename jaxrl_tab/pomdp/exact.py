@@ -1,14 +1,14 @@
 """Value iteration over alpha vectors, at every belief at once."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_tab._core.arrays import as_step_limit
-from jaxrl_tab._core.precision import relative_tolerance, roundoff, working_dtype
+from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.reports import Report
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.planners import check_induction
@@ -16,6 +16,7 @@ from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.time_varying import checked_horizon
 from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._exact import backups
+from jaxrl_tab.pomdp._exact.accuracy import Accuracy, rounded_down
 from jaxrl_tab.pomdp._exact.backups import Plans
 from jaxrl_tab.pomdp._exact.pruning import Pruner
 from jaxrl_tab.pomdp._exact.witnesses import Table
@@ -49,12 +50,12 @@ def value_iteration(
         tol: The gap to reach. The default is 1e-4 of the largest value (1e-9 in float64), or the
             rounding floor if that is higher. A larger one needs fewer vectors.
         max_steps: Without a horizon, the most exact backups to make. The default is 1000.
-        max_vectors: The most vectors in any pruned set. One that is yet to be pruned may have 100
-            times as many.
+        max_vectors: The most vectors in any pruned set. For each, a set may have 100 before it is
+            pruned, and the matrix games that prune one backup may have 2¹⁵ payoffs in all.
 
     Returns:
-        A `Solution`, whose bounds hold whatever the status. Its vectors are within `gap` of the
-        optimal value at every belief, not only the initial one.
+        A `Solution`, whose bounds hold whatever the status. Before they are rounded down to the
+        model's type, its vectors are within `gap` of the optimal value at every belief.
 
     Raises:
         ValueError: If the vectors outgrow `max_vectors`. `tab.solve` serves such models.
@@ -72,17 +73,17 @@ def value_iteration(
     duration = 1 / (1 - model.discount) if model.discount < 1 else math.inf
     if horizon is None:
         limit = checked_count("max_steps", 1000 if max_steps is None else as_step_limit(max_steps))
-        accuracy = _Accuracy(model, dtype, tol, duration)
+        accuracy = Accuracy(model, dtype, tol, duration)
         found = _endless(model, accuracy, most, limit)
     else:
         horizon = checked_horizon(pomdp, horizon)
         check_induction(horizon, model.rewards.size, max_steps, None)
-        accuracy = _Accuracy(model, dtype, tol, max(1, min(duration, horizon)))
+        accuracy = Accuracy(model, dtype, tol, max(1, min(duration, horizon)))
         found = _backward(model, accuracy, most, horizon)
 
-    lower = _rounded_down(found.lower - accuracy.rounding, dtype)
-    upper = -_rounded_down(-found.upper - accuracy.rounding, dtype)
-    vectors = _rounded_down(found.vectors, dtype)
+    lower = rounded_down(found.lower - accuracy.rounding, dtype)
+    upper = -rounded_down(-found.upper - accuracy.rounding, dtype)
+    vectors = rounded_down(found.vectors, dtype)
     if not all(np.isfinite(x).all() for x in (lower, upper, vectors)):
         status = Status.DIVERGED
     else:
@@ -101,55 +102,6 @@ def value_iteration(
     )
 
 
-def _rounded_down(exact: Any, dtype: np.dtype[Any]) -> Table:
-    with np.errstate(over="ignore"):
-        nearest = np.asarray(exact).astype(dtype)
-    return np.where(nearest > exact, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
-
-
-class _Accuracy:
-    """The tolerances, which follow the size of the values. An error counts for `duration` steps."""
-
-    def __init__(self, model: Tables, dtype: Any, tol: float | None, duration: float) -> None:
-        self.model, self.dtype, self.tol, self.duration = model, dtype, tol, duration
-        self.largest_value = self.largest_entry = 0.0
-
-    def see(self, plans: Plans) -> None:
-        beliefs = np.vstack([backups.landmarks(self.model), plans.witnesses])
-        self.largest_value = np.abs((beliefs @ plans.vectors.T).max(1)).max()
-        self.largest_entry = max(self.largest_entry, np.abs(plans.vectors).max())
-
-    @property
-    def rounding(self) -> float:
-        """A bound on that in all backups, with the normalising of rows and the proofs of pruning."""
-        states, _, observations = (
-            self.model.transitions.shape[0],
-            0,
-            self.model.observations.shape[2],
-        )
-        count = 4 * (states + observations + 4) + backups.prunings(self.model) * (states + 4)
-        size = self.largest_entry + np.abs(self.model.rewards).max()
-        return 2 * count * roundoff(np.float64) * size * self.duration
-
-    @property
-    def floor(self) -> float:
-        return max(16 * self.rounding, 8 * roundoff(self.dtype) * self.largest_value)
-
-    @property
-    def allowed(self) -> float:
-        default = max(relative_tolerance(self.dtype) * self.largest_value, 2 * self.floor)
-        return default if self.tol is None else float(self.tol)
-
-    @property
-    def goal(self) -> float:
-        """The gap to aim for, which leaves room for rounding."""
-        return max(self.allowed / 2, self.floor)
-
-    def slack(self, gap: float) -> float:
-        """The tolerance at which pruning costs at most half of this gap."""
-        return gap / (2 * self.duration * backups.prunings(self.model))
-
-
 class _Found(NamedTuple):
     vectors: Table
     actions: Table
@@ -164,7 +116,7 @@ def _single(model: Tables, vector: Table, action: int = 0) -> Plans:
     return Plans(vector[None], np.array([action]), model.initial[None])
 
 
-def _backward(model: Tables, accuracy: _Accuracy, most: int, horizon: int) -> _Found:
+def _backward(model: Tables, accuracy: Accuracy, most: int, horizon: int) -> _Found:
     plans, stages, gap, worst, peak = _single(model, model.final), [], 0.0, 0.0, 0.0
     accuracy.see(plans)
     for _ in range(horizon):
@@ -184,7 +136,7 @@ def _backward(model: Tables, accuracy: _Accuracy, most: int, horizon: int) -> _F
     return _Found(vectors, actions, value, value + worst, horizon, Status.STALLED)
 
 
-def _endless(model: Tables, accuracy: _Accuracy, most: int, limit: int) -> _Found:
+def _endless(model: Tables, accuracy: Accuracy, most: int, limit: int) -> _Found:
     """Every vector is at most some plan's value, and V* ≤ TV + γ/(1-γ)·max(TV - V)."""
     safest, duration = int(model.rewards.min(0).argmax()), accuracy.duration
     least = min(model.rewards[:, safest].min(), 0) * duration

@@ -7,14 +7,14 @@ from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.pomdp._exact.witnesses import Table, leads
 from jaxrl_tab.pomdp._tables import Tables, on_host
-from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Solution
+from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 _EPISODES, _STEPS = 256, 100
 _GAME_WORK = 2**20
 """Beyond so many payoffs in all, no games are solved, and only vectors that were met are used."""
 
 
-def policy_graph(pomdp: POMDP, solution: Solution | AlphaVectors) -> Controller:
+def policy_graph(pomdp: POMDP, solution: Planned | AlphaVectors) -> Controller:
     """Give each vector a node, which goes after each observation to the best at the next belief.
 
     A node stands for one belief at which its vector is the best: mostly the mean of those at which
@@ -54,9 +54,9 @@ def policy_graph(pomdp: POMDP, solution: Solution | AlphaVectors) -> Controller:
     return Controller(actions.ravel(), np.concatenate(successors), np.asarray(start))  # type: ignore[arg-type]
 
 
-def _checked(model: Tables, solution: Solution | AlphaVectors) -> tuple[Table, Table]:
+def _checked(model: Tables, solution: Planned | AlphaVectors) -> tuple[Table, Table]:
     """The vectors and actions, with an axis for time."""
-    if not isinstance(solution, Solution | AlphaVectors):
+    if not isinstance(solution, Planned | AlphaVectors):
         raise TypeError(f"expected a pomdp.Solution or AlphaVectors, not {type(solution).__name__}")
     if isinstance(solution.alpha_vectors, jax.core.Tracer):
         raise TypeError("pomdp.policy_graph runs on the host, and not under jit, vmap or grad")

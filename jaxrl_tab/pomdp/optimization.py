@@ -69,7 +69,7 @@ def optimize_policy(
     optimizer: optax.GradientTransformation | None = None,
     horizon: int | None = None,
 ) -> Ascent:
-    """Follow the gradient of `tab.evaluate`'s start value in a policy's logits (Meuleau, 1999).
+    """Follow the gradient of the exact start value in a policy's logits (Meuleau et al., 1999).
 
     The value has local maxima, so give a batch of keys and take `.best()` of the result.
 
@@ -103,13 +103,10 @@ def _random_logits(key: Array, pomdp: POMDP, nodes: int | None) -> list[Array]:
     shapes: list[tuple[int, ...]] = [(observations + 1, actions)]
     if nodes is not None:
         shapes = [(nodes, actions), (nodes, observations, nodes), (nodes,)]
-    keys = jax.random.split(key, len(shapes))
-    return [
-        SPREAD[i] * jax.random.normal(keys[i], x, pomdp.rewards.dtype) for i, x in enumerate(shapes)
-    ]
-
-
-SPREAD = [1.0, 1.0, 1.0]
+    # Nodes that start alike tend to stay so, and the controller then has no use for its memory.
+    spread = 1 if nodes is None else 3
+    pairs = zip(jax.random.split(key, len(shapes)), shapes, strict=True)
+    return [spread * jax.random.normal(*pair, pomdp.rewards.dtype) for pair in pairs]
 
 
 def _policy(logits: list[Array]) -> Any:
@@ -152,7 +149,9 @@ def _ascend(
         extras = {"value": cost, "grad": slope, "value_fn": lambda x: loss(values, x)[0]}
         updates, state = optimizer.update(slope, state, logits, **extras)
         values = None if values is None else found.values
-        return (optax.apply_updates(logits, updates), state, values, best), found.start_value
+        moved = optax.apply_updates(logits, updates)
+        logits = jax.tree.map(lambda x, y: jnp.where(jnp.isfinite(x), x, y), moved, logits)
+        return (logits, state, values, best), found.start_value
 
     logits = _random_logits(rebuilt_key(key, generator), pomdp, nodes)
     zero = jnp.zeros_like(logits[0][0, 0])

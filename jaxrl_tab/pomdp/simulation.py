@@ -20,7 +20,7 @@ from jaxrl_tab.pomdp._agents import Believer, Follower
 from jaxrl_tab.pomdp._arguments import checked_count, key_argument, rebuilt_key
 from jaxrl_tab.pomdp._machines import Machine, action_faults, machine_argument, machine_faults
 from jaxrl_tab.pomdp._tables import Tables, require_pomdp, tables
-from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Solution
+from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 _LONGEST_BLOCK = 64
 
@@ -40,7 +40,7 @@ class Episodes(simulation.Episodes):
 def simulate(
     key: Array,
     pomdp: POMDP,
-    policy: Solution | AlphaVectors | Controller | ArrayLike | None = None,
+    policy: Planned | AlphaVectors | Controller | ArrayLike | None = None,
     *,
     steps: int | None = None,
     horizon: int | None = None,
@@ -54,8 +54,8 @@ def simulate(
     Args:
         key: `[...]` random keys. Keys, models and policies broadcast against each other.
         pomdp: One model or a batch.
-        policy: A `Solution` or `AlphaVectors`, which act on the belief; a `Controller`; or a policy
-            over observations, as in `tab.evaluate`. By default the actions are uniformly random.
+        policy: A `Solution`, `Bound` or `AlphaVectors`, which act on the belief; a `Controller`; or
+            a policy over observations, as in `tab.evaluate`. By default the actions are uniform.
         steps: The number of steps. A `Solution` with a horizon allows that many, its default.
         horizon: The number of steps instead, for an array whose last batch axis is time.
         trajectories: If False, only returns and lengths are kept, in memory that does not grow with
@@ -73,7 +73,7 @@ def simulate(
         (100, 2) -1.95
     """
     require_pomdp(pomdp)
-    planned = policy.horizon if isinstance(policy, Solution) else None
+    planned = policy.horizon if isinstance(policy, Planned) else None
     if (steps is not None and horizon is not None) or steps is horizon is planned is None:
         raise ValueError("give either steps, or horizon for a policy that has an axis for time")
     if horizon is not None:
@@ -82,7 +82,7 @@ def simulate(
     if planned is not None and steps > planned:
         raise ValueError(f"the solution plans for {planned} steps, and cannot take {steps}")
     given: dict[str, Any] = {}
-    if isinstance(policy, Solution | AlphaVectors):
+    if isinstance(policy, Planned | AlphaVectors):
         axes = ("step", "vector")[planned is None :]
         if planned != 0:  # With no steps to take, it has no vectors.
             given["alpha_vectors"] = Given(policy.alpha_vectors, (*axes, "S"))

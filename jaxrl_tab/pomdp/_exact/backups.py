@@ -46,7 +46,7 @@ def back_up(model: Tables, plans: Plans, prune: Pruner) -> tuple[Plans, float]:
         for likelihood in emissions.T[emissions.any(0)]:
             terms = (plans.vectors * likelihood) @ onward
             kept, shown, lost = prune(terms, hints)
-            prune.refuse_beyond(0, len(total) * len(kept))
+            prune.refuse_beyond(candidates=len(total) * len(kept))
             sums = (total[:, None] + terms[kept]).reshape(-1, terms.shape[1])
             if len(total) > 1 and len(kept) > 1:
                 kept, witnesses, more = prune(sums, np.vstack([witnesses, shown, hints]))

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_tab.pomdp._exact.witnesses import MOST_ROUNDS, Contest, Table, blocks, play
+from jaxrl_tab.pomdp._exact.witnesses import MOST_ROUNDS, Contest, Table, blocks, game_shape, play
 
-CANDIDATES_PER_VECTOR = 100
+_CANDIDATES_PER_VECTOR = 100
+_PAYOFFS_PER_VECTOR = 2**15
 
 
 class Pruned(NamedTuple):
@@ -17,22 +18,23 @@ class Pruned(NamedTuple):
     """At no belief is the best of those kept further than this below the best of all."""
 
 
-class Pruner(NamedTuple):
-    """Lark's filter (White, 1991), on many vectors at once.
+class Pruner:
+    """Lark's filter (White, 1991), on many vectors at once, for one backup.
 
     The kept set only grows, and a vector goes only when a mixture of kept ones covers it to within
     `slack`. So the losses do not add up.
     """
 
-    slack: float
-    most: int
+    def __init__(self, slack: float, most: int) -> None:
+        self.slack, self.most, self.payoffs = slack, most, 0
 
-    def refuse_beyond(self, vectors: int, candidates: int = 0) -> None:
-        if vectors > self.most or candidates > CANDIDATES_PER_VECTOR * self.most:
+    def refuse_beyond(self, vectors: int = 0, candidates: int = 0) -> None:
+        shares = (vectors, candidates / _CANDIDATES_PER_VECTOR, self.payoffs / _PAYOFFS_PER_VECTOR)
+        if max(shares) > self.most:
             raise ValueError(
                 f"exact value iteration needs more than max_vectors={self.most} alpha vectors, or "
-                f"{CANDIDATES_PER_VECTOR} times as many candidates; use tab.solve, which bounds "
-                "the value at the initial belief with far fewer, or raise tol or max_vectors"
+                "more pruning than so many are allowed; use tab.solve, which bounds the value at "
+                "the initial belief with far fewer, or raise tol or max_vectors"
             )
 
     def __call__(self, vectors: Table, hints: Table) -> Pruned:
@@ -57,6 +59,9 @@ class Pruner(NamedTuple):
             if not (rest := ~(covered | kept.mask[pending])).any():
                 return loss
             pending, idle = pending[rest], idle[rest]
+            _, rows, columns = game_shape(kept.vectors.shape[1], len(kept.indices))
+            self.payoffs += len(pending) * rows * columns
+            self.refuse_beyond()
             contest = play(kept.vectors[pending], kept.vectors[kept.indices], contest.only(rest))
             ahead = (contest.lower > self.slack / 2) & (contest.upper > self.slack)
             idle += ~ahead | (kept.admit(contest.beliefs[ahead]) == 0)
@@ -76,7 +81,7 @@ class _Kept:
         self.mask[indices] = True
         self.indices = np.concatenate([self.indices, indices[fresh]])
         self.witnesses = np.concatenate([self.witnesses, witnesses[fresh]])
-        self.pruner.refuse_beyond(len(self.indices))
+        self.pruner.refuse_beyond(vectors=len(self.indices))
 
     def admit(self, beliefs: Table) -> int:
         """Keep the best vector at each belief where it leads those kept, and count them."""

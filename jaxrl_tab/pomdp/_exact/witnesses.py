@@ -53,7 +53,7 @@ def _vertex(game: Game) -> tuple[jax.Array, jax.Array]:
 _vertices = jax.jit(jax.vmap(_vertex, (Game(0, None, None, None),)))  # type: ignore[arg-type]
 
 
-def _padded_shape(states: int, rivals: int) -> tuple[int, int, int]:
+def game_shape(states: int, rivals: int) -> tuple[int, int, int]:
     """The games in one call, and their rows and columns. Each shape is compiled anew."""
     rows = max(8, 1 << (states - 1).bit_length())
     columns = min(2 * rows, 64 if rivals <= 64 else 512 if rivals <= 512 else 2 * rows)
@@ -63,7 +63,7 @@ def _padded_shape(states: int, rivals: int) -> tuple[int, int, int]:
 def solve_games(payoffs: Table) -> tuple[Table, Table]:
     """Both players' strategies in each of the `[M, S, K]` games."""
     count, states, rivals = payoffs.shape
-    batch, rows, columns = _padded_shape(states, rivals)
+    batch, rows, columns = game_shape(states, rivals)
     padded = np.zeros((-(-count // batch), batch, rows, columns))
     padded.reshape(-1, rows, columns)[:count, :states, :rivals] = payoffs
     legal = np.arange(rows) < states, np.arange(columns) < rivals
@@ -91,7 +91,7 @@ def play(vectors: Table, others: Table, last: Contest, own: Table | None = None)
         return table
 
     count = len(others) - (own is not None)
-    width = min(count, _padded_shape(vectors.shape[1], count)[2])
+    width = min(count, game_shape(vectors.shape[1], count)[2])
     scores = heights(last.beliefs)
     scores[each, last.support] = np.inf  # The spare column takes the -1s.
     rivals = np.argpartition(scores[:, :-1], -width, axis=1)[:, -width:]
