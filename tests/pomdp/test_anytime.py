@@ -69,6 +69,14 @@ def test_bounds_hold_at_every_step_and_then_meet(states, rooms, horizon, discoun
             assert (later <= optimal_values(pomdp, beliefs, 2) + slack).all()
 
 
+def test_a_long_horizon_agrees_with_exact_value_iteration():
+    tiger = tab.problems.tiger(discount=1.0)
+    solution, exact = tab.solve(tiger, horizon=20), tab.pomdp.value_iteration(tiger, horizon=20)
+    assert solution.lower_bound <= exact.upper_bound
+    assert solution.upper_bound >= exact.lower_bound
+    assert solution.gap < 0.01
+
+
 def test_a_known_room_narrows_the_beliefs():
     model = tab.pomdp._tables.on_host(random_model(0, 0.5, 16, 5), "test", endless=True)
     blocks = search.Blocks(model, None, search.MOST_ENTRIES)
@@ -77,7 +85,7 @@ def test_a_known_room_narrows_the_beliefs():
 
 
 @pytest.mark.parametrize("horizon", [None, 6])
-def test_acting_on_the_solution_earns_its_bound(horizon):
+def test_acting_on_a_converged_solution_earns_about_its_value(horizon):
     pomdp = random_model(3, 0.6, 9, 5, ending=True)
     solution = tab.solve(pomdp, horizon=horizon, tol=0.01)
     keys = jax.random.split(jax.random.key(0), 4000)

@@ -14,6 +14,7 @@ from jaxrl_tab.pomdp._anytime.clock import Clock
 from jaxrl_tab.pomdp._tables import Tables
 
 _NARROWEST = 16
+_MOST_SWEEPS = 2000
 
 
 class Move(NamedTuple):
@@ -159,23 +160,25 @@ class Blocks:
         sweep: Callable[[np.ndarray, np.ndarray], None],
         values: np.ndarray,
         real: np.ndarray,
-        sweeps: int,
         clock: Clock,
+        sweeps: int | None = None,
     ) -> tuple[np.ndarray, float, float]:
         """Iterate `sweep(old, new)`, which must fill `new` in the `order` of the blocks.
 
-        Returns the iterate, and the least and the most that the fixed point adds to it.
+        Returns the iterate, and the least and the most that the fixed point adds to it. Without a
+        number of sweeps it is a rough first bound.
         """
         if self.horizon is not None:
             sweep(values, values)
             return values, 0.0, 0.0
-        for _ in range(sweeps):
+        enough = 1e-3 if sweeps is None else 1e-6
+        for _ in range(sweeps or _MOST_SWEEPS):
             old, values = values, np.empty_like(values)
             sweep(old, values)
             change = (values - old)[real] * (self.reach - 1)
             low, high = change.min(), change.max()
             if self.ends:
                 low, high = min(low, 0), max(high, 0)
-            if high - low <= 1e-6 * np.abs(values).max() or clock.expired:
+            if high - low <= enough * np.abs(values[real] + high).max() or clock.expired:
                 break
         return values, low, high

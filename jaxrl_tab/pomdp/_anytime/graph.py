@@ -55,6 +55,13 @@ class Graph:
         self.block[found[new]] = blocks[new]
         return found
 
+    def at_later_steps(self, points: np.ndarray) -> np.ndarray:
+        """Over a horizon, these points and the same beliefs at every later step."""
+        count = len(self.blocks.members)
+        copies = self.block[points] + count * np.arange(self.blocks.start // count)[:, None]
+        step, own = np.nonzero(copies < self.blocks.start)
+        return self._find(self.points[points[own]], copies[step, own])
+
     def expand(self, points: np.ndarray) -> None:
         """Make nodes of these distinct points, none of which is one yet."""
         nodes, actions = len(self.nodes) + np.arange(len(points)), self.blocks.actions

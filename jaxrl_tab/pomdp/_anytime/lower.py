@@ -9,8 +9,6 @@ from jaxrl_tab.pomdp._anytime import scans
 from jaxrl_tab.pomdp._anytime.blocks import groups
 from jaxrl_tab.pomdp._anytime.graph import Graph, fingerprints
 
-_BLIND_SWEEPS = 2000
-
 
 class Plans(NamedTuple):
     blocks: np.ndarray
@@ -30,7 +28,7 @@ class LowerBound:
         for plan, move in enumerate(move for own in self.blocks.moves for move in own):
             successors[plan, : len(move.blocks)] = move.blocks * actions + repeated[plan]
         blind = Plans(blocks, repeated, np.zeros((len(blocks), self.blocks.width)))
-        vectors, rest = self._evaluate(blind, successors, _BLIND_SWEEPS)
+        vectors, rest = self._evaluate(blind, successors)
         self.plans, self.witnesses = blind._replace(vectors=vectors + rest), blocks
         self._forget()
 
@@ -69,11 +67,11 @@ class LowerBound:
         return sweep
 
     def _evaluate(
-        self, plans: Plans, successors: np.ndarray, sweeps: int
+        self, plans: Plans, successors: np.ndarray, sweeps: int | None = None
     ) -> tuple[np.ndarray, float]:
         """Run the plans as a controller. Its values are at least the vectors plus the number."""
         sweep, real = self._sweep(plans, successors), self.blocks.real[plans.blocks]
-        return self.blocks.settle(sweep, plans.vectors.copy(), real, sweeps, self.scanner.clock)[:2]
+        return self.blocks.settle(sweep, plans.vectors.copy(), real, self.scanner.clock, sweeps)[:2]
 
     def _greedy_successors(self) -> np.ndarray:
         """`[nodes, E]` the plan after each observation, given the node's greedy action."""

@@ -13,7 +13,6 @@ from jaxrl_tab.pomdp._tables import Tables
 
 MOST_ENTRIES = 2**26
 """Of all the beliefs together, counting 32 more for each. Past it the graph stops growing."""
-_CHEAP_ENTRIES = 2**22
 _GROWTH, _FEWEST_NODES, _DEPTH = 0.3, 32, 8
 _LOWER_STEPS = 4
 
@@ -55,16 +54,17 @@ class Search:
         if first:
             self._grow(graph.target[graph.row // self.blocks.actions == self.blocks.start])
             corners = np.flatnonzero(self.blocks.real)  # Every sawtooth leans on them.
-            if len(corners) * self._node_entries <= _CHEAP_ENTRIES * 16:
+            if len(corners) <= self.room:
                 self._grow(corners)
-        known = len(graph.nodes)
         wanted = max(_FEWEST_NODES, int(_GROWTH * self._found))
         trials = Trials(graph, -(-wanted // _DEPTH), self._rng)
-        for _ in range(_DEPTH * bool(self.room)):
-            if not len(points := trials.advance(self.lower, self.upper)):
+        for _ in range(_DEPTH):
+            if not self.room or not len(points := trials.advance(self.lower, self.upper)):
                 break
-            self._grow(points)
-        self._found += len(graph.nodes) - known
+            self._found += len(points)
+            # Trials would take too many steps to reach the end of a long horizon.
+            far = (self.blocks.horizon or 0) > 2 * _DEPTH
+            self._grow(graph.at_later_steps(points) if far else points)
         sweeps = int(np.clip(self.blocks.reach / 2, 10, 100))
         for _ in range(_LOWER_STEPS):
             if self.lower.improve(sweeps) <= negligible:

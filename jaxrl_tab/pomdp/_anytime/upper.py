@@ -12,8 +12,6 @@ from jaxrl_tab.pomdp._anytime.blocks import Blocks, groups
 from jaxrl_tab.pomdp._anytime.clock import Clock
 from jaxrl_tab.pomdp._anytime.graph import Graph
 
-_INFORMED_SWEEPS = 2000
-
 
 def _informed(blocks: Blocks, clock: Clock) -> np.ndarray:
     """`[blocks, W, A]` the fast informed bound."""
@@ -30,7 +28,7 @@ def _informed(blocks: Blocks, clock: Clock) -> np.ndarray:
                 new[block, :, action] = move.rewards + blocks.discount * later.max(2).sum(0)
 
     start = np.zeros((*blocks.real.shape, blocks.actions))
-    q_values, _, rest = blocks.settle(sweep, start, blocks.real, _INFORMED_SWEEPS, clock)
+    q_values, _, rest = blocks.settle(sweep, start, blocks.real, clock)
     return q_values + rest
 
 
@@ -64,7 +62,7 @@ class UpperBound:
 
     def _teeth(self, points: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`[A, n]` the best node's point, its share c and its gain."""
-        graph, nodes = self.graph, self.graph.nodes
+        graph, nodes = self.graph, self.graph.nodes[self.graph.nodes < self.q_values.shape[1]]
         gains = np.maximum(self._planes(nodes) - self.q_values[:, nodes], 0)
         # Gains near 1 are safe from the ends of the device's range.
         scaled = gains / max(gains.max(), np.finfo(float).tiny)
