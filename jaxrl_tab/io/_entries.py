@@ -72,7 +72,8 @@ def transition_rewards(words: Words, entries: Entries, observations: np.ndarray)
     `observations` is `[A, S, Z]`. An axis on which no entry depends has length 1.
     """
     actions, states, count = observations.shape
-    general, special = [], collections.defaultdict(list)
+    general: list[Any] = []
+    special = collections.defaultdict(list)
     varies = [False] * 3
     for (*place, seen), (word, value) in _in_order(entries):
         rank = getattr(value, "ndim", 0)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from jaxrl_tab.io._notes import read_notes, write_notes
@@ -29,7 +30,7 @@ def read_alpha(content: bytes, dtype: np.dtype) -> AlphaVectors:
     actions = [_index(words, line[0], "an action") for line in lines[::2]]
     numbers = Chosen(words, [at for line in lines[1::2] for at in line])
     vectors = numbers.rounded(numbers.numbers(), dtype).reshape(len(actions), -1)
-    return AlphaVectors(vectors, np.array(actions, np.int32))
+    return AlphaVectors(*jax.device_put((vectors, np.array(actions, np.int32))))
 
 
 def write_alpha(policy: AlphaVectors | Planned) -> bytes:
@@ -63,7 +64,8 @@ def read_graph(content: bytes, dtype: np.dtype) -> Controller:
     start = read_notes(text, {"start": ("numbers", ())}, np.dtype(float)).get("start")
     if start is not None and start.item() not in rows:
         words.fail(len(words.words), f"the note on start must be a node from 0 to {count - 1}")
-    return Controller(table[:, 0], table[:, 1:], None if start is None else start.astype(np.int32))
+    start = None if start is None else start.astype(np.int32)
+    return Controller(*jax.device_put((table[:, 0], table[:, 1:], start)))
 
 
 def write_graph(controller: Controller) -> bytes:

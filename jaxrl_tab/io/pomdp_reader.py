@@ -156,11 +156,11 @@ class _File:
             numeric.append((index, statement.word, len(places), rest))
             places += statement.body
         values = self.numbers(places, keyword != "r")
-        for index, word, first, rest in numeric:
+        for index, at, first, rest in numeric:
             size = math.prod(rest)
             value = values[first] if size == 1 else values[first : first + size].reshape(rest)
-            if index not in entries or entries[index].word < word:
-                entries[index] = Entry(word, value)
+            if index not in entries or entries[index].word < at:
+                entries[index] = Entry(at, value)
         return entries
 
     def unobserved(self, at: int) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_tab._core.precision import working_dtype
@@ -53,10 +54,10 @@ def to_psr(pomdp: POMDP, *, tol: float = 1e-9) -> PSR:
         where = np.flatnonzero(likelihood)
         operators[action, seen] = shares[where].T * likelihood[where] @ reaching[action, where]
     return PSR(
-        operators,
-        np.ones(len(kept), dtype),
+        jnp.asarray(operators),
+        jnp.asarray(np.ones(len(kept), dtype)),
         (model.initial @ shares).astype(dtype),
-        outcomes=outcomes[:, kept].astype(dtype),
+        outcomes=jnp.asarray(outcomes[:, kept].astype(dtype)),
         core_tests=tuple(tests),
         names=pomdp.names and dataclasses.replace(pomdp.names, states=None),
     )

@@ -117,10 +117,12 @@ def _filter(psr: PSR, state: Array | None = None, **given: Array) -> FilteredPSR
 
     def advance(state: Array, action: Array, seen: Array, least: Array, otherwise: Any) -> Any:
         mass = (weights[action, seen] * state).sum()
-        moved = (operators[action, seen] * state[None]).sum(1) / jnp.where(mass > least, mass, 1)
+        moved = contract("ij,j->i", operators[action, seen], state) / jnp.where(
+            mass > least, mass, 1
+        )
         return jnp.where(mass > least, moved, otherwise), jnp.where(mass > least, mass, 0)
 
-    def step(old: Array, now: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def step(old: Array, now: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         action, seen, live = now
         if psr.floor is None:
             # Terms of both signs may cancel only to within their rounding.

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
@@ -48,8 +49,8 @@ def learn_psr(
         propensities: `[..., T]` the chance that the policy gave to each action that it took.
         rank: K. By default, the number of singular values that stand clear of the sampling noise,
             or fewer if that fits the data much better.
-        history_length, test_length: In steps. By default they grow from 1 to at most 4, while the
-            rank does. Windows of L = history_length + 1 + test_length steps are counted in about
+        history_length, test_length: In steps. By default the shortest, up to 4, that show the
+            highest rank. Windows of L = history_length + 1 + test_length steps are counted in about
             (A·Z)^L entries, and the limit is 2²⁵.
         num_actions, num_observations: By default, one more than the largest index.
         dtype: float32 or float64.
@@ -109,17 +110,17 @@ class _Hankel(NamedTuple):
 
 
 def _best_hankel(log: Log, behind: int | None, ahead: int | None, rank: int | None) -> _Hankel:
-    """Lengthen what is not given while the rank grows and there are data to fill the table."""
+    """Of the lengths whose table the data can fill, the shortest that show the highest rank."""
     first, *longer = dict.fromkeys((behind or i, 1 + (ahead or j)) for i, j in _LENGTHS)
     best = _Hankel.of(log.windows(*first))
-    budget, gained = min(_MOST_SEARCHED, 16 * log.counted.sum()), sum(first)
+    budget = min(_MOST_SEARCHED, 16 * log.counted.sum())
     for lengths in longer:
-        if best.rank >= (rank or math.inf) or sum(lengths) > gained + 2:
+        if best.rank >= (rank or math.inf):
             break
         if log.table_size(*lengths) <= budget and log.counted[:, lengths[1] - 1 :].any():
             other = _Hankel.of(log.windows(*lengths))
             if other.rank > best.rank or len(best.values) < (rank or 0):
-                best, gained = other, sum(lengths)
+                best = other
     return best
 
 
@@ -140,7 +141,7 @@ def _models(hankel: _Hankel, rank: int, kept: np.ndarray, dtype: np.dtype) -> PS
         (kept[..., None, None, :, None] * operators).astype(dtype),
         normaliser.astype(dtype),
         initial.astype(dtype),
-        floor=np.asarray(1 / (windows.observations * math.sqrt(1 + len(windows.codes))), dtype),
+        floor=jnp.asarray(1 / (windows.observations * math.sqrt(1 + len(windows.codes))), dtype),
         restart=average.astype(dtype),
     )
 

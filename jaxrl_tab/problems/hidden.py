@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.pomdp import POMDP
@@ -52,7 +53,7 @@ def tiger(
         jnp.asarray(np.stack([same, either, either], 1)),
         tabulate(heard, dtype, accuracy=(accuracy, "")),
         tabulate(rewards, dtype, **stakes),
-        discount,
+        as_array("discount", discount),
         names=Names(
             ("tiger-left", "tiger-right"),
             ("listen", "open-left", "open-right"),
@@ -101,7 +102,7 @@ def maze(
         walk.transitions,
         tabulate(lambda x: (1 - x) * seen + x / len(labels), dtype, noise=(noise, "")),
         walk.rewards,
-        discount,
+        as_array("discount", discount),
         terminal=walk.terminal,
         initial=walk.initial,
         terminal_values=walk.terminal_values,
@@ -136,7 +137,7 @@ def random_pomdp(
     check_table(states, actions, max(states, observations))
     width = states if branching is None else row_width(branching, states)
     rows, rewards = draw(_hidden_rows, key, shape, requested_dtype(dtype), width, observations)
-    return POMDP(rows[0], rows[1], rewards, discount)
+    return POMDP(rows[0], rows[1], rewards, as_array("discount", discount))
 
 
 def _hidden_rows(

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.models.names import Names
 from jaxrl_tab.models.pomdp import POMDP
@@ -89,7 +90,7 @@ def rock_sample(
         jnp.asarray(transitions),
         tabulate(observations, dtype, half_distance=(half_distance, "")),
         tabulate(rewards, dtype, rock_reward=(rock_reward, ""), exit_reward=(exit_reward, "")),
-        discount,
+        as_array("discount", discount),
         terminal=np.arange(end + 1) == end,
         initial=(start / start.sum()).astype(dtype),
         names=Names(
