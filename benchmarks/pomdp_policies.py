@@ -32,7 +32,7 @@ def _by_highs(payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         states, rivals = game.shape
         found = linprog(
             np.r_[np.zeros(states), -1],
-            np.c_[-game.T / np.abs(game).max(), np.ones(rivals)],
+            np.c_[-game.T / (np.abs(game).max() or 1), np.ones(rivals)],
             np.zeros(rivals),
             np.r_[np.ones(states), 0][None],
             [1],
@@ -47,11 +47,10 @@ def _by_highs(payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def exact_rows() -> Iterator[Row]:
-    maze = tab.problems.maze(["...G", ".#.H", "...."], slip=0.2, noise=0.1, exits={"G": 1, "H": -1})
+    sizes = {"states": 8, "actions": 3, "observations": 3, "branching": 2}
     jobs = [
         ("tiger", tab.problems.tiger(), None),
-        ("tiger, accuracy 0.65", tab.problems.tiger(accuracy=0.65), None),
-        ("noisy 4×3 maze, 4 steps", maze, 4),
+        ("8 states, 3 steps", tab.problems.random_pomdp(jax.random.key(0), **sizes), 3),
     ]
     for label, model, horizon in jobs:
         solve = functools.partial(tab.pomdp.value_iteration, model, horizon=horizon)
@@ -92,19 +91,19 @@ def _dense_values(model: Any, policy: Any) -> np.ndarray:
     return np.linalg.solve(system, earned).reshape(chain.shape[:3])
 
 
-def _start_sum(policy: tab.pomdp.Controller, model: tab.POMDP) -> Array:
+def _start_sum(model: tab.POMDP, policy: tab.pomdp.Controller) -> Array:
     return tab.evaluate(model, policy).start_value.sum()
 
 
 def controller_rows() -> Iterator[Row]:
     for batch, nodes, states in ((4096, 4, 4), (1, 50, 60)):
         model, policy = _model(states), _controllers(nodes, batch)
-        seconds, found = jitted_seconds(tab.evaluate, model, policy)
+        seconds, found = jitted_seconds(functools.partial(tab.evaluate, model), policy)
         peer = functools.partial(_dense_values, *jax.device_get((model, policy)))
         runs = [("NumPy", *median_seconds(peer))]
         name = f"evaluate, {batch:,} × {nodes} nodes × {states} states"
         yield name, seconds, *best_peer(runs, found.values, 2 * found.error_bound.max() + 1e-3)
-        gradient = jitted_seconds(jax.grad(_start_sum), policy, model)[0]
+        gradient = jitted_seconds(jax.grad(functools.partial(_start_sum, model)), policy)[0]
         yield f"{name}, gradient", gradient, "", math.nan
     keys = jax.random.split(jax.random.key(0), 64)
     ascend = functools.partial(tab.pomdp.optimize_policy, keys, tab.problems.tiger(), nodes=5)

@@ -1,5 +1,7 @@
 """The MDP whose states are pairs of a controller's node and a POMDP's state."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -56,5 +58,7 @@ def product(pomdp: POMDP, model: Tables, machine: Machine, timed: bool) -> Prepa
             return array
         return jnp.broadcast_to(array, (machine.nodes, *array.shape)).reshape(-1, *array.shape[1:])
 
-    hidden = prepare(pomdp.underlying(), None, timed)[0]._replace(rows=None)
-    return jax.tree.map(at_each_node, hidden)._replace(rows=_rows(model, machine))
+    hidden: Any = prepare(pomdp.underlying(), None, timed)[0]
+    return jax.tree.map(at_each_node, hidden._replace(rows=None))._replace(
+        rows=_rows(model, machine)
+    )

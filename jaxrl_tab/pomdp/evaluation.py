@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -75,8 +76,8 @@ def evaluate(
     nodes = policy.num_nodes if isinstance(policy, Controller) else pomdp.num_observations + 1
     if isinstance(criterion, int):
         check_induction(criterion, nodes * pomdp.num_states * pomdp.num_actions, max_steps, init)
-    if init is not None and jnp.shape(init := jnp.asarray(init))[-2:-1] != (nodes,):
-        raise ValueError(f"init must be [..., {nodes}, {pomdp.num_states}], not {list(init.shape)}")
+    if init is not None and (shape := np.shape(init))[-2:-1] != (nodes,):
+        raise ValueError(f"init must be [..., {nodes}, {pomdp.num_states}], not {list(shape)}")
     return run(
         Task(_evaluate, (criterion,), _rules, guards_itself=True),
         REMEDIES,

@@ -107,7 +107,7 @@ def _unit(weights: Table) -> Table:
 
 def _witnesses(vectors: Table, met: Table) -> tuple[Table, Table]:
     """A belief for each vector with no zero in it, and whether the vector is the best there."""
-    shown, states = met.any(1), vectors.shape[1]
+    shown, states = met.sum(1) > 0, vectors.shape[1]
     first = np.unique(vectors, axis=0, return_index=True)[1]
     corners = np.eye(states)[(vectors - vectors.max(0)).argmax(1)]
     inner, share = corners, np.full(len(vectors), 0.5)
@@ -118,7 +118,6 @@ def _witnesses(vectors: Table, met: Table) -> tuple[Table, Table]:
         shown[first] |= lead > 0
         # So much of the uniform belief costs at most half of the lead.
         share[first] = np.where(lead > 0, lead / (4 * np.ptp(vectors, axis=0).max()), 0.5)
-    shown[first] |= len(first) == 1
-    shown[first] |= not shown.any()
+    shown[first] |= not shown.any()  # The episodes may all have ended before this step.
     inner += share[:, None] * (1 / states - inner)
     return _unit(_unit(met) + 1e-6 * inner), shown

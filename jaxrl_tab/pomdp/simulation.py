@@ -130,7 +130,7 @@ def _simulate(
     paid = jax.tree.map(finite, (pomdp.rewards, pomdp.transition_rewards))
     sampler = Sampler.of(Table(pomdp.transitions), *paid)
     for_start, for_steps = jax.random.split(rebuilt_key(key, generator))
-    blocks = max(1, -(-steps // _LONGEST_BLOCK))
+    blocks, width = max(1, -(-steps // _LONGEST_BLOCK)), 2 + agent.draws
     offsets = jnp.arange(-(-steps // blocks), dtype=jnp.int32)
 
     def step(now: _Progress, drawn: tuple[Array, Array]) -> tuple[_Progress, Any]:
@@ -138,9 +138,7 @@ def _simulate(
         active = time < steps
         if pomdp.terminal is not None:
             active &= ~Flat.of(pomdp.terminal)[now.state,]
-        action = agent.act(
-            now.memory, jnp.minimum(time, max(steps - 1, 0)), uniforms[1 + bool(agent.draws)]
-        )
+        action = agent.act(now.memory, jnp.minimum(time, steps - 1), uniforms[min(2, width - 1)])
         state, outcome = sampler.move(uniforms[0], now.state, action)
         seen = emissions.draw(uniforms[1], action, state)
         reward = jnp.where(active, sampler.reward(outcome, now.state, action), 0)
@@ -156,11 +154,9 @@ def _simulate(
 
     def block(now: _Progress, first: Array) -> tuple[_Progress, Any]:
         """Random numbers are far cheaper in bulk."""
-        shape = (len(offsets), 2 + agent.draws)
-        uniforms = jax.random.uniform(
-            jax.random.fold_in(for_steps, first), (shape[0] * shape[1],), dtype
-        )
-        return lax.scan(step, now, (first + offsets, uniforms.reshape(shape)))
+        key = jax.random.fold_in(for_steps, first)
+        uniforms = jax.random.uniform(key, (len(offsets) * width,), dtype)
+        return lax.scan(step, now, (first + offsets, uniforms.reshape(-1, width)))
 
     uniforms = jax.random.uniform(for_start, (2,), dtype)
     first, zero = Lottery.of(model.initial).draw(uniforms[0]), jnp.zeros_like(uniforms[0])

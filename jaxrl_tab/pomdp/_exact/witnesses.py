@@ -104,7 +104,7 @@ def play(vectors: Table, others: Table, last: Contest, own: Table | None = None)
 
 def blocks(count: int, entries: int) -> list[slice]:
     """Parts of `count` vectors, small enough to stay in the cache at so many numbers for each."""
-    size = max(64, 2**19 // entries // 64 * 64)
+    size = 64 * min(max(1, 2**13 // entries), 32)
     return [slice(first, first + size) for first in range(0, count, size)]
 
 
