@@ -61,7 +61,7 @@ def informed_bound(pomdp: POMDP, *, horizon: int | None = None) -> Bound:
     αₐ(s) = r(s,a) + γ·Σ_z max_a′ Σ_s′ P(s′|s,a)·O(z|a,s′)·αₐ′(s′).
 
     Example:
-        >>> print(tab.pomdp.informed_bound(tab.problems.tiger()).start_value.round(1))
+        >>> print(f"{tab.pomdp.informed_bound(tab.problems.tiger()).start_value:.1f}")
         87.2
     """
     options = (checked_steps(pomdp, horizon),)

@@ -65,7 +65,7 @@ def point_based(
         beliefs can give no more, not that the gap is closed. Both bounds are differentiable.
 
     Example:
-        >>> print(tab.pomdp.point_based(tab.problems.tiger()).lower_bound.round(2))
+        >>> print(f"{tab.pomdp.point_based(tab.problems.tiger()).lower_bound:.2f}")
         19.37
     """
     horizon = checked_steps(pomdp, horizon)
