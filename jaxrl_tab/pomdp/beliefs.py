@@ -199,7 +199,7 @@ def _rules(goal: str, pomdp: POMDP, **given: Array) -> list[Fault]:
 def _answer(goal: str, pomdp: POMDP, **given: Array) -> Any:
     model = Model.of(clean := tables(pomdp))
     start = normalised(given["belief"]) if "belief" in given else clean.initial
-    data = Sequences.of(model, start, given)
+    data = Sequences.of(start, given)
     if "underflow" in given:
         data = data._replace(underflow=given["underflow"].clip(0, -LOWEST))
     if goal == "path":

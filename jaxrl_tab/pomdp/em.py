@@ -181,7 +181,7 @@ def _fit(settings: ascent.Settings, pomdp: POMDP, **given: Array) -> Fit:
         ascent.Problem(
             Counts(*model, clean.initial),
             Counts(priors[0].swapaxes(0, 1), priors[1].swapaxes(1, 2), priors[2]),
-            Sequences.of(model, clean.initial, given),
+            Sequences.of(clean.initial, given),
             given.get("the rewards"),
             given["tol"],
         ),

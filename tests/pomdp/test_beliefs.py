@@ -90,7 +90,7 @@ def test_models_of_every_scale_agree_with_logarithms(function):
     """There are two chunks, which overlap, and they hold easy, doubted and impossible sequences."""
     for seed, (orders, zeros) in enumerate([(0, 0), (3, 0.5), (36, 0), (20, 0.3), (36, 0.4)]):
         pomdp = random_model(seed, orders=orders, zeros=zeros)
-        assert_agrees(function, pomdp, *random_sequences(seed, pomdp, 225, 8))
+        assert_agrees(function, pomdp, *random_sequences(seed, pomdp, 350, 8))
 
 
 @exhaustive
@@ -120,6 +120,23 @@ def test_a_long_run_of_evidence_is_undone_exactly():
     observations = np.repeat([0, 1], 2000)
     found = tab.pomdp.filter_beliefs(still(1e-5), 0 * observations, observations)
     assert_allclose(found.beliefs[-1], [0.5, 0.5], atol=1e-4)
+
+
+@exhaustive
+@sometimes_impossible
+@pytest.mark.parametrize("count", [3, 230])
+@pytest.mark.parametrize("shared", [(), ("transitions",), ("observations",)])
+def test_a_model_for_each_sequence(count, shared):
+    models = random_model(0, batch=(count,), orders=30, zeros=0.2)
+    models = dataclasses.replace(models, **{x: vars(models)[x][0] for x in shared})
+    actions, observations, lengths = random_sequences(0, models, count, 8)
+    found = jax.device_get(tab.pomdp.smooth_beliefs(models, actions, observations, lengths=lengths))
+    for i, length in enumerate(lengths):
+        own = {"transitions", "observations", "initial"} - set(shared)
+        one = dataclasses.replace(models, **{x: np.asarray(vars(models)[x])[i] for x in own})
+        log, _, smoothed, _ = in_logs(one, actions[i, :length], observations[i, :length])
+        assert_allclose(found.log_likelihood[i], log, 2e-5, 2e-5)
+        assert_allclose(found.beliefs[i, : length + 1], smoothed, atol=2e-5)
 
 
 def test_models_beliefs_and_sequences_broadcast():
@@ -163,7 +180,7 @@ def test_each_product_uses_the_matrix_of_its_action(count):
     def every_method(matrices, vectors, actions):
         blocks = functools.partial(products._in_blocks, size=4)
         methods = (products.in_rows, products._by_all, products._by_own, blocks)
-        lanes = products.in_lanes(matrices, vectors.T, actions).T
+        lanes = products.in_lanes(matrices[..., None], vectors.T, actions).T
         return [lanes, *(method(matrices, vectors, actions) for method in methods)]
 
     for actions in (rng.integers(0, 7, count), np.full(count, 6), np.arange(count) % 7):
@@ -209,7 +226,7 @@ def test_gradients_are_right_and_finite_at_zeros():
 @exhaustive
 def test_gradients_commute_with_vmap():
     pomdp = random_model(1, orders=12, zeros=0.1)
-    actions, observations = np.random.default_rng(1).integers(0, 2, (2, 40, 6))
+    actions, observations = np.random.default_rng(1).integers(0, 2, (2, 230, 6))
 
     def loss(transitions, actions, observations):
         model = dataclasses.replace(pomdp, transitions=transitions)

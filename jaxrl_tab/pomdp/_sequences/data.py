@@ -16,7 +16,10 @@ REMEDIES = {Status.IMPOSSIBLE_OBSERVATION: "has an observation to which the mode
 
 
 class Model(NamedTuple):
-    """The tables, with the axes that a step looks up first."""
+    """The tables, with the axes that a step looks up first.
+
+    In lanes, either may have a first axis of N, with a table for each sequence.
+    """
 
     transitions: Array
     """`[A, S, S]`."""
@@ -27,9 +30,21 @@ class Model(NamedTuple):
     def of(cls, tables: Tables) -> "Model":
         return cls(tables.transitions.swapaxes(0, 1), tables.observations.swapaxes(1, 2))
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """A, Z and S."""
+        return self.observations.shape[-3:]
+
+    def own(self) -> "Model":
+        """The tables that are not shared, and None for the others."""
+        return Model(*(x if x.ndim > 3 else None for x in self))  # type: ignore[arg-type]
+
+    def with_own(self, own: "Model") -> "Model":
+        return Model(*(x if y is None else y for x, y in zip(self, own, strict=True)))
+
 
 class Sequences(NamedTuple):
-    """One sequence, or N along a first axis. Every index is in range, in the padding too."""
+    """One sequence, or N along a first axis."""
 
     start: Array
     """`[S]`. The first belief is start·2^−underflow."""
@@ -40,17 +55,20 @@ class Sequences(NamedTuple):
     lengths: Array
 
     @classmethod
-    def of(cls, model: Model, start: Array, given: Mapping[str, Array]) -> "Sequences":
+    def of(cls, start: Array, given: Mapping[str, Array]) -> "Sequences":
         """From `given_sequences`. One step is a sequence too."""
         actions, observations = jnp.atleast_1d(given["the actions"], given["the observations"])
-        num_actions, num_observations, _ = model.observations.shape
         whole = jnp.full(actions.shape[:-1], actions.shape[-1], jnp.int32)
-        return cls(
-            start,
-            jnp.zeros_like(start, jnp.int32),
-            actions.clip(0, num_actions - 1),
-            observations.clip(0, num_observations - 1),
-            given.get("the lengths", whole),
+        underflow = jnp.zeros_like(start, jnp.int32)
+        return cls(start, underflow, actions, observations, given.get("the lengths", whole))
+
+    def steps(self, model: Model) -> tuple[Array, Array, Array]:
+        """The actions and observations, in range even in the padding, and which are live."""
+        num_actions, num_observations, _ = model.sizes
+        return (
+            self.actions.clip(0, num_actions - 1),
+            self.observations.clip(0, num_observations - 1),
+            live_steps(self.actions.shape[-1], self.lengths),
         )
 
 

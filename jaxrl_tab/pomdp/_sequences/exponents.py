@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.resolvent import look_up
-from jaxrl_tab.pomdp._sequences.data import Counts, Found, Mode, Model, Sequences, live_steps
+from jaxrl_tab.pomdp._sequences.data import Counts, Found, Mode, Model, Sequences
 from jaxrl_tab.pomdp._sequences.loops import scan
 
 LOWEST = -(2**29)
@@ -76,12 +76,11 @@ def _tables(model: Model, action: Array, observation: Array) -> tuple[Scientific
     return Scientific.of(look_up(model.transitions, action)), Scientific.of(likelihoods)
 
 
-def _over_steps(step: Any, carry: Any, data: Sequences, mode: Mode, beliefs: Any = None) -> Any:
+def _over_steps(step: Any, carry: Any, steps: Any, mode: Mode, beliefs: Any = None) -> Any:
     """Forwards, or backwards if there are `beliefs`."""
-    inputs = (data.actions, data.observations, live_steps(len(data.actions), data.lengths), beliefs)
     if mode.differentiable:  # Or each step would keep its matrices.
         step = jax.checkpoint(step, prevent_cse=False)
-    return scan(step, carry, inputs, mode, reverse=beliefs is not None)
+    return scan(step, carry, (*steps, beliefs), mode, reverse=beliefs is not None)
 
 
 def _forward(model: Model, data: Sequences, mode: Mode, keep: bool) -> tuple[Array, Any, Any]:
@@ -95,9 +94,8 @@ def _forward(model: Model, data: Sequences, mode: Mode, keep: bool) -> tuple[Arr
         outputs = jnp.where(live, chance.log(), 0), belief if keep else None
         return select(live, joint.over(chance), belief), outputs
 
-    last, (logs, beliefs) = _over_steps(
-        step, Scientific.of(data.start, -data.underflow), data, mode
-    )
+    start = Scientific.of(data.start, -data.underflow)
+    last, (logs, beliefs) = _over_steps(step, start, data.steps(model), mode)
     return logs.sum(), last, beliefs
 
 
@@ -120,7 +118,7 @@ def _backward(model: Model, data: Sequences, mode: Mode, counted: bool) -> tuple
     each_action = jnp.arange(len(model.transitions), dtype=jnp.int32)[:, None, None]
     ones = Scientific.of(jnp.ones_like(last.mantissa))
     start = ones, jnp.zeros_like(model.transitions) if counted else None
-    (_, moves), smoothed = _over_steps(step, start, data, mode, beliefs)
+    (_, moves), smoothed = _over_steps(step, start, data.steps(model), mode, beliefs)
     return log_likelihood, jnp.concatenate([smoothed, last.plain()[None]]), moves
 
 
@@ -140,6 +138,7 @@ def infer(model: Model, data: Sequences, mode: Mode, goal: str) -> Found:
 def count(model: Model, data: Sequences, mode: Mode) -> tuple[Counts, Array]:
     """The counts and the log-likelihood."""
     log_likelihood, smoothed, moves = _backward(model, data, mode, True)
-    after = jnp.where(live_steps(len(data.actions), data.lengths)[:, None], smoothed[1:], 0)
-    seen = jnp.zeros_like(model.observations).at[data.actions, data.observations].add(after)
+    actions, observations, live = data.steps(model)
+    after = jnp.where(live[:, None], smoothed[1:], 0)
+    seen = jnp.zeros_like(model.observations).at[actions, observations].add(after)
     return Counts(moves, seen, smoothed[0]), log_likelihood

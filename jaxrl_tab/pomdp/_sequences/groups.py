@@ -18,7 +18,7 @@ from jax.interpreters import ad, batching
 
 from jaxrl_tab._core.implicit import _jvp as jvp
 from jaxrl_tab._core.whole_batch import call_on_whole_batch, lower_locally
-from jaxrl_tab.pomdp._sequences import passes
+from jaxrl_tab.pomdp._sequences import passes, scaled
 from jaxrl_tab.pomdp._sequences.data import Found, Mode, Model, Sequences
 
 _FEWEST_STEPS_ALONE = 64
@@ -64,6 +64,24 @@ def merged(array: Array, batch: Sequence[int], *groups: Sequence[int]) -> Array:
     return array.reshape(*(math.prod(sizes[axis] for axis in group) for group in groups), *rest)
 
 
+def _infer_groups(goal: str, model: Model, data: Sequences, mode: Mode) -> Found:
+    """`[M, N, ...]` answers, for M models of N sequences each."""
+    count, steps = max(map(len, model)), math.prod(data.actions.shape[1:])
+    if (
+        data.actions.shape[1] == 1
+        and mode == Mode("cpu")
+        and scaled.in_lanes(model.sizes, count, mode)
+    ):
+        model = Model(*(x[0] if len(x) == 1 else x for x in model))
+        data = Sequences(*(jnp.broadcast_to(x[:, 0], (count, *x.shape[2:])) for x in data))
+        return jax.tree.map(lambda x: x[:, None], passes.infer(goal, model, data, mode))
+    scratch = 4 * (model.transitions[0].size + 4 * steps * model.sizes[2])
+    size = count if mode.differentiable else max(1, passes.budget(mode) // scratch)
+    if mode == Mode("cpu") and steps >= _FEWEST_STEPS_ALONE:
+        size = 1
+    return over_models(lambda x, how: passes.infer(goal, *x, how), (model, data), mode, size)
+
+
 class _Plan(NamedTuple):
     goal: str
     depth: int
@@ -88,16 +106,7 @@ class _Plan(NamedTuple):
         sizes = [size if i in outer else 1 for i, size in enumerate(batch)]
         model = Model(*(merged(x, sizes, range(self.depth)) for x in leaves[:2]))
         data = Sequences(*(merged(x, batch, outer, inner) for x in leaves[2:]))
-        steps = math.prod(data.actions.shape[1:])
-        scratch = 4 * (model.transitions[0].size + 4 * steps * data.start.shape[-1])
-        size = max(1, passes.budget(mode) // scratch)
-        if mode.differentiable:
-            size = math.prod(batch)
-        elif mode.platform == "cpu" and steps >= _FEWEST_STEPS_ALONE:
-            size = 1
-        found = over_models(
-            lambda x, how: passes.infer(self.goal, *x, how), (model, data), mode, size
-        )
+        found = _infer_groups(self.goal, model, data, mode)
         order = outer + inner
 
         def restored(array: Array) -> Array:

@@ -11,12 +11,14 @@ from jaxrl_tab._core.one_kernel import can_fuse, repeat
 from jaxrl_tab.pomdp._sequences.data import Mode
 
 _FEWEST_FUSED_STEPS = 16
+_LARGEST_FUSED_CARRY = 1024
 
 
 def scan(step: Callable[..., Any], carry: Any, xs: Any, mode: Mode, reverse: bool = False) -> Any:
     """`lax.scan`, which on a CPU is one kernel if the step is small."""
     length = len(jax.tree.leaves(xs)[0])
-    if mode != Mode("cpu") or length < _FEWEST_FUSED_STEPS:
+    small = max(x.size for x in jax.tree.leaves(carry)) <= _LARGEST_FUSED_CARRY
+    if mode != Mode("cpu") or length < _FEWEST_FUSED_STEPS or not small:
         return lax.scan(step, carry, xs, reverse=reverse)
     step = jax.jit(step)
     traced = step.trace(carry, jax.tree.map(lambda x: x[0], xs))

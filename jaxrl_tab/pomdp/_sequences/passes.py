@@ -16,6 +16,7 @@ from jaxrl_tab.pomdp._sequences.data import Counts, Found, Mode, Model, Sequence
 _FEWEST_IN_A_PRODUCT = 128
 _MOST_IN_LANES = 7 * VECTOR
 _ACCELERATOR_BYTES = 2**29
+_FEWEST_IN_PLACE = 1024
 _LONG = 32
 
 
@@ -25,26 +26,31 @@ def budget(mode: Mode) -> int:
 
 
 def _chunk_size(model: Model, data: Sequences, mode: Mode, kept_beliefs: int) -> int:
-    (count, states), num_actions = data.start.shape, len(model.transitions)
-    if mode.differentiable:
-        return count
+    (count, states), num_actions = data.start.shape, model.sizes[0]
     fitting = budget(mode) // (max(kept_beliefs, 16) * states * data.start.dtype.itemsize)
     most = max(fitting, _FEWEST_IN_A_PRODUCT * min(num_actions, 8))
-    if scaled.Chunk(model, data, mode).axis == 0:
+    if scaled.in_lanes(model.sizes, count, mode):
         most = _MOST_IN_LANES
-    return -(-count // -(-count // most))
+    elif mode.differentiable:  # Products dominate, and chunks would repeat them.
+        return count
+    return min(count, -(-count // (-(-count // most) * VECTOR)) * VECTOR)
 
 
-def _over_chunks(update: Callable[..., Any], data: Sequences, size: int, state: Any) -> Any:
+def _over_chunks(update: Callable[..., Any], whole: scaled.Chunk, size: int, state: Any) -> Any:
     """Apply `update(state, chunk, first, repeated)`. The last chunk may repeat some sequences."""
-    count = len(data.start)
+    (model, data, mode), count = whole, len(whole.data.start)
 
     def one_chunk(index: Array, state: Any) -> Any:
         first = jnp.minimum(index * size, count - size)
-        chunk = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), data)
-        return update(state, chunk, first, index * size - first)
+        own, part = jax.tree.map(
+            lambda x: lax.dynamic_slice_in_dim(x, first, size), (model.own(), data)
+        )
+        return update(
+            state, scaled.Chunk(model.with_own(own), part, mode), first, index * size - first
+        )
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-count // size)), one_chunk, state)
+    indices = jnp.arange(-(-count // size), dtype=jnp.int32)
+    return lax.scan(lambda x, i: (one_chunk(i, x), None), state, indices)[0]
 
 
 def _put(whole: Any, part: Any, first: Array) -> Any:
@@ -64,16 +70,17 @@ def _redo(
 
     Positions past the last sequence are padding.
     """
-    count, steps = data.actions.shape
-    scratch = 8 * (4 * model.transitions.size + steps * data.start.shape[1])
+    (count, steps), (num_actions, _, states) = data.actions.shape, model.sizes
+    scratch = 8 * states * (4 * num_actions * states + steps)
     size = min(count, max(1, budget(mode) // (4 * scratch)))
     if mode == Mode("cpu"):
         size = 1 if steps >= _LONG else min(size, 64)
     chunks, own_mode = -(-count // size), mode._replace(mapped=mode.mapped or size > 1)
 
     def some(positions: Array, state: Any) -> Any:
-        chunk = jax.tree.map(lambda x: x.at[positions].get(mode="clip"), data)
-        return merge(state, each(lambda x: function(model, x, own_mode))(chunk), positions)
+        chunk = jax.tree.map(lambda x: x.at[positions].get(mode="clip"), (model.own(), data))
+        new = each(lambda own, x: function(model.with_own(own), x, own_mode))(*chunk)
+        return merge(state, new, positions)
 
     def if_any(flag: Array, update: Callable[[Any], Any], state: Any) -> Any:
         def branch(state: Any) -> Any:
@@ -111,19 +118,27 @@ def blank(data: Sequences, goal: str) -> Found:
 
 def infer(goal: str, model: Model, data: Sequences, mode: Mode) -> Found:
     """The goal is "likelihood", "update", "filter" or "smooth"."""
-    kept = data.actions.shape[1] * {"filter": 1, "smooth": 2}.get(goal, 0)
+    # Storing each step's beliefs in place spares a pass, if there are enough to be worth a call.
+    in_place = goal == "filter" and mode == Mode("cpu") and data.start.size >= _FEWEST_IN_PLACE
+    kept = 0 if in_place else data.actions.shape[1] * {"filter": 1, "smooth": 2}.get(goal, 0)
 
-    def update(state: Any, chunk: Sequences, first: Array, _: Array) -> Any:
-        return _put(state, scaled.infer(scaled.Chunk(model, chunk, mode), goal), first)
+    def update(state: Any, chunk: scaled.Chunk, first: Array, _: Array) -> Any:
+        if not in_place:  # A derivative repeats the chunk, whose steps then stay in the cache.
+            solve = jax.checkpoint(lambda: scaled.infer(chunk, goal), prevent_cse=False)
+            return _put(state, solve(), first)
+        found, doubted = state
+        new = scaled.forward(chunk, True, found.beliefs, first)
+        logs, doubted = _put((found.log_likelihood, doubted), new[:2], first)
+        return Found(logs, new.beliefs), doubted
 
     def merge(found: Found, new: Found, positions: Array) -> Found:
         return jax.tree.map(lambda x, y: x.at[positions].set(y, mode="drop"), found, new)
 
-    if (size := _chunk_size(model, data, mode, kept)) == len(data.start):
+    if (size := _chunk_size(model, data, mode, kept)) == len(data.start) and not in_place:
         found, doubted = scaled.infer(scaled.Chunk(model, data, mode), goal)
     else:
         state = blank(data, goal), jnp.zeros_like(data.lengths, bool)
-        found, doubted = _over_chunks(update, data, size, state)
+        found, doubted = _over_chunks(update, scaled.Chunk(model, data, mode), size, state)
     careful = functools.partial(exponents.infer, goal=goal)
     return _redo(careful, merge, model, data, mode, doubted, found)
 
@@ -132,9 +147,9 @@ def count(model: Model, data: Sequences, mode: Mode) -> tuple[Counts, Array]:
     """The E-step: the counts of all the sequences together, and the log-likelihood of each."""
     size = _chunk_size(model, data, mode, 4 * data.actions.shape[1])
 
-    def update(state: Any, chunk: Sequences, first: Array, repeated: Array) -> Any:
+    def update(state: Any, chunk: scaled.Chunk, first: Array, repeated: Array) -> Any:
         counted = jnp.arange(size, dtype=jnp.int32) >= repeated
-        counts, *verdicts = scaled.count(scaled.Chunk(model, chunk, mode), counted)
+        counts, *verdicts = scaled.count(chunk, counted)
         return jax.tree.map(jnp.add, state[0], counts), _put(state[1], verdicts, first)
 
     def merge(state: Any, new: Any, positions: Array) -> Any:
@@ -146,5 +161,7 @@ def count(model: Model, data: Sequences, mode: Mode) -> tuple[Counts, Array]:
 
     zeros = jax.tree.map(jnp.zeros_like, Counts(*model, data.start[0]))
     verdicts = [jnp.zeros_like(data.start[:, 0]), jnp.zeros_like(data.lengths, bool)]
-    counts, (logs, doubted) = _over_chunks(update, data, size, (zeros, verdicts))
+    counts, (logs, doubted) = _over_chunks(
+        update, scaled.Chunk(model, data, mode), size, (zeros, verdicts)
+    )
     return _redo(exponents.count, merge, model, data, mode, doubted, (counts, logs))

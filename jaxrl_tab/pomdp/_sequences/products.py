@@ -6,10 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.lanes import stored
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.reductions import SHORT, short_sum
 from jaxrl_tab._core.resolvent import look_up
 
+_FEW_STATES = 16
+_LARGEST_STACK = 2**14
+"""For one vector, reading this many entries in place is faster than fetching a part of them."""
 _COPY = 12
 """Fetching a matrix takes about as long as multiplying this many vectors by it."""
 _SORT = 8000
@@ -19,9 +23,11 @@ _SORT = 8000
 def in_rows(matrices: Array, vectors: Array, actions: Array) -> Array:
     """`vectors[n] @ matrices[actions[n]]`, as `[N, S]`, by the method with the least work."""
     (num_actions, states, _), count = matrices.shape, len(vectors)
-    if count == 1:
-        matrix = look_up(matrices, actions[0]) if num_actions > 1 else matrices[0]
-        return contract("ns,st->nt", vectors, matrix)
+    if count == 1 and states <= _FEW_STATES:
+        matrix = look_up(matrices, actions[0])
+        return stored(short_sum(jnp.multiply, vectors.T, matrix, axis=0))[None]
+    if count == 1 and num_actions > 1 and matrices.size > _LARGEST_STACK:
+        return contract("ns,st->nt", vectors, look_up(matrices, actions[0]))
     size = max(1, round(math.sqrt(_COPY * count / num_actions)))
     costs = {
         _by_all: num_actions * (count + _COPY),
@@ -29,7 +35,7 @@ def in_rows(matrices: Array, vectors: Array, actions: Array) -> Array:
         _in_blocks: (count / size + num_actions) * (size + _COPY) + count * _SORT / states**2,
     }
     method = min(costs, key=costs.__getitem__)
-    if method is _by_all:
+    if method is _by_all or count == 1:
         return _by_all(matrices, vectors, actions)
     # A derivative would keep the fetched matrices of every step.
     extra = (size,) * (method is _in_blocks)
@@ -38,17 +44,19 @@ def in_rows(matrices: Array, vectors: Array, actions: Array) -> Array:
     )
 
 
-def in_lanes(matrices: Array, vectors: Array, actions: Array) -> Array:
-    """The same for `[S, N]` vectors."""
-    num_actions, states, _ = matrices.shape
+def in_lanes(matrices: Array, vectors: Array, actions: Array, spelled: bool = True) -> Array:
+    """The same for `[S, N]` vectors, and `[A, S, S, 1]` or `[A, S, S, N]` matrices.
+
+    A short sum is faster if it is `spelled` out, but its transpose is slower.
+    """
+    num_actions, states, _, count = matrices.shape
     if num_actions > 1:
         own = jnp.arange(num_actions, dtype=jnp.int32)[:, None, None] == actions[None, None]
         vectors = jnp.where(own, vectors[None], 0).reshape(num_actions * states, -1)
-    stacked = matrices.reshape(-1, states)
-    if len(stacked) > SHORT:
-        return contract("ts,sn->tn", stacked.T, vectors)
-    terms = stacked[:, :, None], vectors[:, None]
-    return lax.optimization_barrier(short_sum(jnp.multiply, *terms, axis=0))
+    stacked = matrices.reshape(-1, states, count)
+    if count == 1 and not (spelled and len(stacked) <= SHORT):
+        return contract("ts,sn->tn", stacked[..., 0].T, vectors)
+    return stored(short_sum(jnp.multiply, stacked, vectors[:, None], axis=0))
 
 
 def _by_all(matrices: Array, vectors: Array, actions: Array) -> Array:

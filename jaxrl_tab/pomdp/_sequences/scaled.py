@@ -11,23 +11,32 @@ on how much an error in any earlier entry has grown. While that is moderate, und
 and every derivative is finite, those in zero entries too.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl_tab._core.lanes import VECTOR
+from jaxrl_tab._core.lanes import VECTOR, side_by_side, stored
 from jaxrl_tab._core.precision import contract
+from jaxrl_tab._core.reductions import short_sum
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab.pomdp._sequences import products
-from jaxrl_tab.pomdp._sequences.data import Counts, Found, Mode, Model, Sequences, live_steps
+from jaxrl_tab.pomdp._sequences.data import Counts, Found, Mode, Model, Sequences
 from jaxrl_tab.pomdp._sequences.exponents import least_kept, power
 from jaxrl_tab.pomdp._sequences.loops import scan
 
 _MOST_STATES_IN_LANES = 16
 _MOST_ROWS_IN_LANES = 256
 _MOST_ONE_HOT = 64
+
+
+def in_lanes(sizes: tuple[int, ...], count: int, mode: Mode) -> bool:
+    """Whether this many sequences of a model of these sizes are to lie side by side."""
+    num_actions, _, states = sizes
+    small = states <= _MOST_STATES_IN_LANES and num_actions * states <= _MOST_ROWS_IN_LANES
+    return mode.platform == "cpu" and small and count >= VECTOR
 
 
 class Chunk(NamedTuple):
@@ -40,9 +49,7 @@ class Chunk(NamedTuple):
     @property
     def axis(self) -> int:
         """That of the states."""
-        num_actions, states, _ = self.model.transitions.shape
-        small = states <= _MOST_STATES_IN_LANES and num_actions * states <= _MOST_ROWS_IN_LANES
-        return int(not (self.mode.platform == "cpu" and small and len(self.data.start) >= VECTOR))
+        return int(not in_lanes(self.model.sizes, len(self.data.start), self.mode))
 
     @property
     def one(self) -> float:
@@ -57,22 +64,34 @@ class Chunk(NamedTuple):
         """From `[N, S]` to the working order, or back."""
         return beliefs if self.axis else beliefs.swapaxes(-1, -2)
 
+    def matrices(self) -> Array:
+        """The transitions, as `times` takes them."""
+        table = self.model.transitions
+        if self.axis:
+            return table
+        return side_by_side(table) if table.ndim > 3 else table[..., None]
+
     def times(self, matrices: Array, vectors: Array, actions: Array) -> Array:
-        return (products.in_rows if self.axis else products.in_lanes)(matrices, vectors, actions)
+        if self.axis:
+            return products.in_rows(matrices, vectors, actions)
+        return products.in_lanes(matrices, vectors, actions, not self.mode.differentiable)
 
     def total(self, vectors: Array) -> Array:
-        return vectors.sum(self.axis, keepdims=True)
+        if self.axis or self.mode.differentiable:
+            return vectors.sum(self.axis, keepdims=True)
+        return stored(short_sum(jnp.positive, vectors, axis=0))[None]
 
     def steps(self) -> tuple[Array, Array, Array]:
         """For each time: the actions, the rows of the observations' table, and which are live."""
-        actions, lengths = self.data.actions, self.data.lengths
-        rows = actions * self.model.observations.shape[1] + self.data.observations
-        live = live_steps(actions.shape[1], lengths)
+        actions, observations, live = self.data.steps(self.model)
+        rows = actions * self.model.sizes[1] + observations
+        if self.model.own().observations is not None:
+            rows += math.prod(self.model.sizes[:2]) * lax.broadcasted_iota(jnp.int32, rows.shape, 0)
         return actions.T, rows.T, jnp.expand_dims(live.T, 1 + self.axis)
 
     def likelihoods(self, rows: Array) -> Array:
         table = self.model.observations
-        return self.turned(look_up(table.reshape(-1, table.shape[2]), rows))
+        return self.turned(look_up(table.reshape(-1, table.shape[-1]), rows))
 
     def first(self) -> Array:
         start = self.data.start
@@ -86,9 +105,9 @@ def _inverse(total: Array) -> Array:
     return 1 / jnp.where(total > 0, total, 1)
 
 
-def _value_step(chunk: Chunk, carry: Any, step: Any) -> Any:
+def _value_step(chunk: Chunk, matrices: Array, carry: Any, step: Any) -> Any:
     (joint, total, _), (actions, rows, live) = carry, step
-    predicted = chunk.times(chunk.model.transitions, joint, actions)
+    predicted = chunk.times(matrices, joint, actions)
     likelihoods = chunk.likelihoods(rows)
     new = jnp.maximum(predicted * (chunk.one * _inverse(total)) * likelihoods, 1)
     new = jnp.where(predicted * chunk.info.eps < 1, jnp.inf, new)  # The total will show the doubt.
@@ -96,10 +115,10 @@ def _value_step(chunk: Chunk, carry: Any, step: Any) -> Any:
     return (joint, chunk.total(joint), None), live
 
 
-def _derivative_step(chunk: Chunk, carry: Any, step: Any) -> Any:
+def _derivative_step(chunk: Chunk, matrices: Array, carry: Any, step: Any) -> Any:
     """A sequence in doubt stands still, which keeps its tangents finite."""
     (joint, total, growth), (actions, rows, live) = carry, step
-    matrices, gain = chunk.model.transitions, chunk.likelihoods(rows) / total
+    gain = chunk.likelihoods(rows) / total
     new = chunk.times(matrices, joint, actions) * gain
     grown = chunk.times(lax.stop_gradient(matrices), growth, actions)
     growth = jnp.where(live, (grown + 1) * lax.stop_gradient(gain) + 1, growth)
@@ -119,22 +138,31 @@ class Forward(NamedTuple):
     live: Array
 
 
-def forward(chunk: Chunk, keep: bool) -> Forward:
-    """Filter, and `keep` the beliefs or not."""
+def forward(chunk: Chunk, keep: bool, into: Array | None = None, first: Any = 0) -> Forward:
+    """Filter, and `keep` the beliefs or not. They may go `into` a result, from row `first`."""
     differentiable, steps = chunk.mode.differentiable, chunk.steps()
-    advance = _derivative_step if differentiable else _value_step
+    advance, matrices = _derivative_step if differentiable else _value_step, chunk.matrices()
 
     def step(carry: Any, inputs: Any) -> Any:
-        belief = carry[0] * _inverse(carry[1]) if keep else None
-        carry, live = advance(chunk, carry, inputs)
-        return carry, (belief, carry[1], live if differentiable else None)
+        (state, live), into = advance(chunk, matrices, carry[0], inputs[0]), carry[1]
+        belief = state[0] * _inverse(state[1]) if keep else None
+        if into is not None:
+            rows, place = chunk.turned(belief)[:, None], (first, inputs[1], jnp.int32(0))
+            into = lax.dynamic_update_slice(into, rows, place, allow_negative_indices=False)
+        return (state, into), (
+            belief if into is None else None,
+            state[1],
+            live if differentiable else None,
+        )
 
-    if keep:  # A step of padding records the last belief.
-        steps = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), steps)
-    joint = chunk.first()
+    if keep:  # A step of padding records the first belief.
+        steps = jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), steps)
+    joint, times = chunk.first(), jnp.arange(len(steps[0]), dtype=jnp.int32)
     total = jnp.full_like(chunk.total(joint), chunk.one)
-    start = (joint, total, jnp.ones_like(joint) if differentiable else None)
-    (joint, _, growth), (beliefs, totals, live) = scan(step, start, steps, chunk.mode)
+    start = (joint, total, jnp.ones_like(joint) if differentiable else None), into
+    ((joint, _, growth), into), (beliefs, totals, live) = scan(
+        step, start, (steps, times), chunk.mode
+    )
     if differentiable:
         doubted = ~jnp.isfinite(growth).all(chunk.axis)
     else:
@@ -142,12 +170,12 @@ def forward(chunk: Chunk, keep: bool) -> Forward:
         sound = (totals == 0) | ((totals * chunk.info.eps >= 1) & (totals < jnp.inf))
         doubted = ~sound.all(0).ravel()
     logs = jnp.where(live, jnp.log(totals / chunk.one), 0)
-    return Forward(logs.sum(0).ravel(), doubted, joint, beliefs, live)
+    return Forward(logs.sum(0).ravel(), doubted, joint, beliefs if into is None else into, live)
 
 
 def _backward(chunk: Chunk, filtered: Forward) -> tuple[Array, Array]:
     """The smoothed beliefs b ⊙ β, and the w = O ⊙ β′ / c for which β = T·w, both `[T + 1, ...]`."""
-    matrices = chunk.model.transitions.swapaxes(1, 2)
+    matrices = chunk.matrices().swapaxes(1, 2)
 
     def step(later: Array, inputs: Any) -> Any:
         actions, rows, live, belief = inputs
@@ -160,7 +188,7 @@ def _backward(chunk: Chunk, filtered: Forward) -> tuple[Array, Array]:
         return earlier, (belief * earlier, weights)
 
     actions, rows = (jnp.pad(x, ((0, 1), (0, 0))) for x in chunk.steps()[:2])
-    inputs = (actions, rows, filtered.live, filtered.beliefs)
+    inputs = (actions, rows, jnp.roll(filtered.live, -1, 0), filtered.beliefs)
     return scan(step, jnp.ones_like(filtered.joint), inputs, chunk.mode, reverse=True)[1]
 
 
