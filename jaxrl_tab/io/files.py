@@ -19,6 +19,7 @@ from jaxrl_tab.io.pomdp_reader import read_pomdp
 from jaxrl_tab.io.pomdp_writer import write_pomdp
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.normal_form import NormalFormGame
+from jaxrl_tab.models.operator import OperatorMDP
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.sparse import SparseMDP
 from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
@@ -33,7 +34,7 @@ class _Format(NamedTuple):
 _FORMATS = {
     ".nfg": _Format((NormalFormGame,), read_nfg, write_nfg),
     ".pomdp": _Format((POMDP,), read_pomdp, write_pomdp),
-    ".mdp": _Format((MDP, SparseMDP), read_pomdp, write_pomdp),
+    ".mdp": _Format((MDP, SparseMDP, OperatorMDP), read_pomdp, write_pomdp),
     ".alpha": _Format((AlphaVectors, Planned), read_alpha, write_alpha),
     ".pg": _Format((Controller,), read_graph, write_graph),
 }

@@ -16,6 +16,7 @@ from jaxrl_tab.io._saving import checked
 from jaxrl_tab.io._statements import SETS
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.names import Names
+from jaxrl_tab.models.operator import OperatorMDP
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.sparse import SparseMDP
 
@@ -25,12 +26,12 @@ _NAME = re.compile(
 )
 
 
-def write_pomdp(model: POMDP | MDP | SparseMDP) -> bytes:
+def write_pomdp(model: POMDP | MDP | SparseMDP | OperatorMDP) -> bytes:
     sizes = [model.num_states, model.num_actions, getattr(model, "num_observations", 1)]
     if cause := excess(*sizes):
         raise ValueError(cause)
     x = checked(model)
-    x = checked(x.to_dense()) if isinstance(x, SparseMDP) else x
+    x = checked(x.to_dense()) if isinstance(x, SparseMDP | OperatorMDP) else x
     hidden, notes = isinstance(x, POMDP), dict[str, Any]()
     lines, labels = [f"discount: {_words(x.discount)[0]}\nvalues: reward\n"], []
     for kind, size in zip(SETS[: 2 + hidden], sizes, strict=False):

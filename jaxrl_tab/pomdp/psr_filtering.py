@@ -122,7 +122,7 @@ def _filter(psr: PSR, state: Array | None = None, **given: Array) -> FilteredPSR
         )
         return jnp.where(mass > least, moved, otherwise), jnp.where(mass > least, mass, 0)
 
-    def step(old: Array, now: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def step(old: Array, now: Any) -> tuple[Array, Any]:
         action, seen, live = now
         if psr.floor is None:
             # Terms of both signs may cancel only to within their rounding.

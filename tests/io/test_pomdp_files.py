@@ -178,6 +178,7 @@ def test_models_come_back_exactly(read, saved, dtype, x64):
         lambda: tab.problems.maze("S.G\n.#H", slip=0.2, step_reward=-0.1),
         lambda: tab.problems.rock_sample(2, 1),
         tab.problems.four_by_three,
+        lambda: tab.problems.savings(wealth_levels=3, income_levels=2, discount=0.5),
         lambda: tab.problems.gambler(goal=6),
         lambda: tab.problems.bandit(np.array([0.25, 0.75]), discount=0.5),
     ],
@@ -186,7 +187,7 @@ def test_other_programs_see_the_same_optimal_values(read, saved, build):
     model = build()
     suffix = ".pomdp" if isinstance(model, tab.POMDP) else ".mdp"
     assert_strict(text := saved(model, suffix), suffix == ".pomdp")
-    model = model.to_dense() if isinstance(model, tab.SparseMDP) else model
+    model = model.to_dense() if isinstance(model, tab.SparseMDP | tab.OperatorMDP) else model
     ours, theirs = read(text, suffix), read(re.sub("#.*", "", text), suffix)
     assert theirs.terminal is None
     for loaded in (ours, theirs):
