@@ -75,7 +75,7 @@ def fit_em(
     lengths: ArrayLike | None = None,
     rewards: ArrayLike | None = None,
     sizes: tuple[int, int, int] | None = None,
-    discount: ArrayLike | None = None,
+    discount: Any = None,
     prior: ArrayLike | dict[str, ArrayLike] | None = None,
     fixed: Collection[str] = (),
     tol: ArrayLike = 1e-6,
@@ -188,7 +188,7 @@ def _fit(settings: ascent.Settings, pomdp: POMDP, **given: Array) -> Fit:
     )
     moves, seen, initial = found.parameters
     staying = jnp.eye(pomdp.num_states, dtype=moves.dtype)[:, None]
-    changes = {
+    changes: dict[str, Any] = {
         "transitions": jnp.where(terminal, staying, moves.swapaxes(0, 1)),
         "observations": seen.swapaxes(1, 2),
         "initial": initial,

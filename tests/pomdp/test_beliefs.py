@@ -237,6 +237,21 @@ def test_gradients_commute_with_vmap():
     assert_allclose(each.sum(0) * pomdp.transitions, whole * pomdp.transitions, 1e-3, 1e-4)
 
 
+@exhaustive
+def test_gradients_under_shard_map():
+    pomdp, spec = random_model(0), jax.sharding.PartitionSpec
+    data = np.random.default_rng(0).integers(0, 2, (2, 4 * jax.device_count(), 3))
+    mesh, split = jax.sharding.Mesh(np.array(jax.devices()), ("batch",)), spec("batch")
+    sharded = jax.shard_map(
+        tab.pomdp.log_likelihood, mesh=mesh, in_specs=(spec(), split, split), out_specs=split
+    )
+
+    def gradient(function):
+        return jax.jit(jax.grad(lambda x: function(x, *data).sum()))(pomdp).transitions
+
+    assert_allclose(gradient(sharded), gradient(tab.pomdp.log_likelihood), 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("actions", "observations", "message"),
     [

@@ -1,5 +1,6 @@
 """The loop of expectation–maximisation, and the regression for the rewards."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +24,8 @@ class Problem(NamedTuple):
     parameters: Counts
     prior: Counts
     data: Sequences
-    rewards: Array | None
+    rewards: Any
+    """`[N, T]`, or None."""
     tol: Array
 
 
@@ -36,7 +38,8 @@ class Summit(NamedTuple):
     status: Array
 
 
-class Settings(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Settings:
     learned: tuple[bool, ...]
     """For each table."""
     max_steps: int
@@ -113,7 +116,7 @@ def _climb(settings: Settings, problem: Problem, mode: Mode) -> Summit:
         proceed, one_round, start
     )
     history = jnp.where(jnp.arange(len(history)) > steps, objective, history)
-    status = jnp.maximum(status_of(log), rising.astype(jnp.int8) * Status.MAX_STEPS.value)
+    status = jnp.maximum(status_of(log), jnp.int8(rising) * Status.MAX_STEPS.value)
     rewards = None if problem.rewards is None else _regress(parameters, problem, mode)
     return Summit(parameters, rewards, log, history, steps, status)
 

@@ -4,10 +4,11 @@ Unlike `call_on_whole_batch`, the call has derivatives: those of the differentia
 the batch that has been gathered by then.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,8 @@ from jax.interpreters import ad, batching
 
 from jaxrl_tab._core.implicit import _jvp as jvp
 from jaxrl_tab._core.whole_batch import call_on_whole_batch, lower_locally
-from jaxrl_tab.pomdp._sequences import passes, scaled
+from jaxrl_tab.pomdp._sequences import passes
+from jaxrl_tab.pomdp._sequences.chunk import in_lanes
 from jaxrl_tab.pomdp._sequences.data import Found, Mode, Model, Sequences
 
 _FEWEST_STEPS_ALONE = 64
@@ -38,7 +40,7 @@ def over_models(function: Callable[..., Any], inputs: Any, mode: Mode, size: int
 
     def one(own: list[Any]) -> Any:
         parts = (x[0] if y is None else y for x, y in zip(leaves, own, strict=True))
-        return function(structure.unflatten(parts), mode)
+        return function(jax.tree.unflatten(structure, parts), mode)
 
     own = [x if len(x) > 1 else None for x in leaves]
     if count == 1:
@@ -67,11 +69,7 @@ def merged(array: Array, batch: Sequence[int], *groups: Sequence[int]) -> Array:
 def _infer_groups(goal: str, model: Model, data: Sequences, mode: Mode) -> Found:
     """`[M, N, ...]` answers, for M models of N sequences each."""
     count, steps = max(map(len, model)), math.prod(data.actions.shape[1:])
-    if (
-        data.actions.shape[1] == 1
-        and mode == Mode("cpu")
-        and scaled.in_lanes(model.sizes, count, mode)
-    ):
+    if data.actions.shape[1] == 1 and mode == Mode("cpu") and in_lanes(model.sizes, count, mode):
         model = Model(*(x[0] if len(x) == 1 else x for x in model))
         data = Sequences(*(jnp.broadcast_to(x[:, 0], (count, *x.shape[2:])) for x in data))
         return jax.tree.map(lambda x: x[:, None], passes.infer(goal, model, data, mode))
@@ -79,10 +77,13 @@ def _infer_groups(goal: str, model: Model, data: Sequences, mode: Mode) -> Found
     size = count if mode.differentiable else max(1, passes.budget(mode) // scratch)
     if mode == Mode("cpu") and steps >= _FEWEST_STEPS_ALONE:
         size = 1
-    return over_models(lambda x, how: passes.infer(goal, *x, how), (model, data), mode, size)
+    return over_models(
+        lambda x, how: passes.infer(goal, x[0], x[1], how), (model, data), mode, size
+    )
 
 
-class _Plan(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Plan:
     goal: str
     depth: int
     """The number of batch axes."""
@@ -127,13 +128,19 @@ def _result_types(*operands: Any, plan: _Plan) -> list[Any]:
 def _add_axis(leaves: Sequence[Array], axes: Sequence[int | None], *, plan: _Plan) -> Any:
     pairs = zip(leaves, axes, strict=True)
     leaves = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
-    results = _call.bind(*leaves, plan=plan._replace(depth=plan.depth + 1))
+    results = _call.bind(*leaves, plan=_Plan(plan.goal, plan.depth + 1))
     return results, [0] * len(results)
 
 
 def _jvp(leaves: Sequence[Array], tangents: Sequence[Any], *, plan: _Plan) -> Any:
     mode = Mode(jax.default_backend(), differentiable=True, mapped=True)
-    values, slopes = jvp(functools.partial(plan.run, mode=mode), list(leaves), tangents)
+
+    def run(leaves: list[Array]) -> list[Array]:
+        # Loops carry what comes from the start, which under `shard_map` must vary as any leaf does.
+        always = functools.reduce(jnp.logical_or, map(jnp.any, leaves), jnp.bool_(True))
+        return plan.run([*leaves[:2], jnp.where(always, leaves[2], 0), *leaves[3:]], mode)
+
+    values, slopes = jvp(run, list(leaves), tangents)
     return values, [ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in slopes]
 
 

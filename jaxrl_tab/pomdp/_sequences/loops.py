@@ -29,7 +29,7 @@ def scan(step: Callable[..., Any], carry: Any, xs: Any, mode: Mode, reverse: boo
     state, structure = jax.tree.flatten((jnp.int32(length - 1 if reverse else 0), carry, blank))
 
     def advance(*state: Array) -> list[Array]:
-        time, carry, ys = structure.unflatten(state)
+        time, carry, ys = jax.tree.unflatten(structure, state)
 
         def read(x: Array) -> Array:
             return lax.dynamic_index_in_dim(x, time, 0, False, allow_negative_indices=False)
@@ -49,5 +49,5 @@ def scan(step: Callable[..., Any], carry: Any, xs: Any, mode: Mode, reverse: boo
         state,
         mode.platform,
     )
-    _, carry, ys = structure.unflatten(state)
+    _, carry, ys = jax.tree.unflatten(structure, state)
     return carry, jax.tree.map(lambda x, y: x.reshape(length, *y.shape), ys, outputs)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxrl_tab._core.chunks import anywhere, chunk_max, each, scratch_budget
 from jaxrl_tab._core.lanes import VECTOR
 from jaxrl_tab.pomdp._sequences import exponents, scaled
+from jaxrl_tab.pomdp._sequences.chunk import Chunk, in_lanes
 from jaxrl_tab.pomdp._sequences.data import Counts, Found, Mode, Model, Sequences
 
 _FEWEST_IN_A_PRODUCT = 128
@@ -29,14 +30,14 @@ def _chunk_size(model: Model, data: Sequences, mode: Mode, kept_beliefs: int) ->
     (count, states), num_actions = data.start.shape, model.sizes[0]
     fitting = budget(mode) // (max(kept_beliefs, 16) * states * data.start.dtype.itemsize)
     most = max(fitting, _FEWEST_IN_A_PRODUCT * min(num_actions, 8))
-    if scaled.in_lanes(model.sizes, count, mode):
+    if in_lanes(model.sizes, count, mode):
         most = _MOST_IN_LANES
     elif mode.differentiable:  # Products dominate, and chunks would repeat them.
         return count
     return min(count, -(-count // (-(-count // most) * VECTOR)) * VECTOR)
 
 
-def _over_chunks(update: Callable[..., Any], whole: scaled.Chunk, size: int, state: Any) -> Any:
+def _over_chunks(update: Callable[..., Any], whole: Chunk, size: int, state: Any) -> Any:
     """Apply `update(state, chunk, first, repeated)`. The last chunk may repeat some sequences."""
     (model, data, mode), count = whole, len(whole.data.start)
 
@@ -45,9 +46,7 @@ def _over_chunks(update: Callable[..., Any], whole: scaled.Chunk, size: int, sta
         own, part = jax.tree.map(
             lambda x: lax.dynamic_slice_in_dim(x, first, size), (model.own(), data)
         )
-        return update(
-            state, scaled.Chunk(model.with_own(own), part, mode), first, index * size - first
-        )
+        return update(state, Chunk(model.with_own(own), part, mode), first, index * size - first)
 
     indices = jnp.arange(-(-count // size), dtype=jnp.int32)
     return lax.scan(lambda x, i: (one_chunk(i, x), None), state, indices)[0]
@@ -122,7 +121,7 @@ def infer(goal: str, model: Model, data: Sequences, mode: Mode) -> Found:
     in_place = goal == "filter" and mode == Mode("cpu") and data.start.size >= _FEWEST_IN_PLACE
     kept = 0 if in_place else data.actions.shape[1] * {"filter": 1, "smooth": 2}.get(goal, 0)
 
-    def update(state: Any, chunk: scaled.Chunk, first: Array, _: Array) -> Any:
+    def update(state: Any, chunk: Chunk, first: Array, _: Array) -> Any:
         if not in_place:  # A derivative repeats the chunk, whose steps then stay in the cache.
             solve = jax.checkpoint(lambda: scaled.infer(chunk, goal), prevent_cse=False)
             return _put(state, solve(), first)
@@ -135,10 +134,10 @@ def infer(goal: str, model: Model, data: Sequences, mode: Mode) -> Found:
         return jax.tree.map(lambda x, y: x.at[positions].set(y, mode="drop"), found, new)
 
     if (size := _chunk_size(model, data, mode, kept)) == len(data.start) and not in_place:
-        found, doubted = scaled.infer(scaled.Chunk(model, data, mode), goal)
+        found, doubted = scaled.infer(Chunk(model, data, mode), goal)
     else:
         state = blank(data, goal), jnp.zeros_like(data.lengths, bool)
-        found, doubted = _over_chunks(update, scaled.Chunk(model, data, mode), size, state)
+        found, doubted = _over_chunks(update, Chunk(model, data, mode), size, state)
     careful = functools.partial(exponents.infer, goal=goal)
     return _redo(careful, merge, model, data, mode, doubted, found)
 
@@ -147,7 +146,7 @@ def count(model: Model, data: Sequences, mode: Mode) -> tuple[Counts, Array]:
     """The E-step: the counts of all the sequences together, and the log-likelihood of each."""
     size = _chunk_size(model, data, mode, 4 * data.actions.shape[1])
 
-    def update(state: Any, chunk: scaled.Chunk, first: Array, repeated: Array) -> Any:
+    def update(state: Any, chunk: Chunk, first: Array, repeated: Array) -> Any:
         counted = jnp.arange(size, dtype=jnp.int32) >= repeated
         counts, *verdicts = scaled.count(chunk, counted)
         return jax.tree.map(jnp.add, state[0], counts), _put(state[1], verdicts, first)
@@ -162,6 +161,6 @@ def count(model: Model, data: Sequences, mode: Mode) -> tuple[Counts, Array]:
     zeros = jax.tree.map(jnp.zeros_like, Counts(*model, data.start[0]))
     verdicts = [jnp.zeros_like(data.start[:, 0]), jnp.zeros_like(data.lengths, bool)]
     counts, (logs, doubted) = _over_chunks(
-        update, scaled.Chunk(model, data, mode), size, (zeros, verdicts)
+        update, Chunk(model, data, mode), size, (zeros, verdicts)
     )
     return _redo(exponents.count, merge, model, data, mode, doubted, (counts, logs))

@@ -29,7 +29,7 @@ def in_rows(matrices: Array, vectors: Array, actions: Array) -> Array:
     if count == 1 and num_actions > 1 and matrices.size > _LARGEST_STACK:
         return contract("ns,st->nt", vectors, look_up(matrices, actions[0]))
     size = max(1, round(math.sqrt(_COPY * count / num_actions)))
-    costs = {
+    costs: dict[Any, float] = {
         _by_all: num_actions * (count + _COPY),
         _by_own: count * (1 + _COPY),
         _in_blocks: (count / size + num_actions) * (size + _COPY) + count * _SORT / states**2,
