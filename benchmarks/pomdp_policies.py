@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 import jaxrl_tab as tab
-from benchmarks.timing import Row, best_peer, jitted_seconds, median_seconds, timed
+from benchmarks.timing import Row, best_peer, jitted_seconds, median_seconds
 from jaxrl_tab.pomdp._exact import witnesses
 
 
@@ -48,23 +48,19 @@ def _by_highs(payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def exact_rows() -> Iterator[Row]:
     sizes = {"states": 8, "actions": 3, "observations": 3, "branching": 2}
+    larger = tab.problems.random_pomdp(jax.random.key(0), **sizes)
+    # HiGHS needs no fixed shape. It is faster with all the rivals at once only if they are few.
     jobs = [
-        ("tiger", tab.problems.tiger(), None),
-        ("8 states, 3 steps", tab.problems.random_pomdp(jax.random.key(0), **sizes), 3),
+        ("tiger", tab.problems.tiger(), None, lambda *_: [2**31] * 3),
+        ("8 states, 3 steps", larger, 3, witnesses.game_shape),
     ]
-    for label, model, horizon in jobs:
+    for label, model, horizon, shape in jobs:
         solve = functools.partial(tab.pomdp.value_iteration, model, horizon=horizon)
         solve()
         seconds, ours = median_seconds(solve)
-        runs = []
-        # HiGHS needs no fixed shape, so it may also meet all the rivals at once.
-        for name, shape in (
-            ("HiGHS", witnesses.game_shape),
-            ("HiGHS, full", lambda *_: [2**31] * 3),
-        ):
-            with mock.patch.multiple(witnesses, solve_games=_by_highs, game_shape=shape):
-                taken, theirs = timed(solve)
-            runs.append((name, taken, theirs.lower_bound[None]))
+        with mock.patch.multiple(witnesses, solve_games=_by_highs, game_shape=shape):
+            taken, theirs = median_seconds(solve)
+        runs = [("HiGHS", taken, theirs.lower_bound[None])]
         name = f"exact value iteration, {label}, {ours.actions.shape[-1]} vectors"
         yield name, seconds, *best_peer(runs, ours.lower_bound[None], 2 * ours.gap + 1e-4)
 
