@@ -54,6 +54,7 @@ def exact_rows() -> Iterator[Row]:
         ("tiger", tab.problems.tiger(), None, lambda *_: [2**31] * 3),
         ("8 states, 3 steps", larger, 3, witnesses.game_shape),
     ]
+    _by_highs(np.ones((1, 1, 1)))  # Importing SciPy does not count.
     for label, model, horizon, shape in jobs:
         solve = functools.partial(tab.pomdp.value_iteration, model, horizon=horizon)
         solve()
