@@ -29,6 +29,11 @@ _SUITES = (
     "tabular_learners",
     "approximation",
     "game_learners",
+    "beliefs",
+    "pomdp_planning",
+    "pomdp_policies",
+    "pomdp_files",
+    "predictive_states",
 )
 _INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
 _COLUMNS = (

@@ -85,6 +85,8 @@ class POMDP(Structured):
     def hiding_faults(self) -> list[Fault]:
         """The rules beyond those of the underlying MDP."""
         barred = self.rewards == -float("inf")
+        if self.transition_rewards is not None:
+            barred |= ((self.transition_rewards == -float("inf")) & (self.transitions > 0)).any(2)
         return [
             *distribution_faults(
                 "the observations' distribution", self.observations, _AXES["observations"]

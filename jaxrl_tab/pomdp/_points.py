@@ -30,7 +30,7 @@ def spread_out(model: Tables, guide: Array, count: int) -> Array:
         chance = joint.sum(0)
         new = jnp.where(chance[None] > 0, joint / chance[None], belief[:, None])
         liked = jnp.arange(actions) == contract("as,s->a", guide, belief).argmax()
-        weight = jnp.where(liked, 1, _OFF_POLICY).astype(chance.dtype).repeat(signals)
+        weight = jnp.maximum(liked.astype(chance.dtype), _OFF_POLICY).repeat(signals)
         offers = offers.at[:, index].set(new)
         reach = reach.at[index].set(reached * model.discount * weight * chance)
         distance = jnp.minimum(distance, ((offers - belief[:, None, None]) ** 2).sum(0))

@@ -17,6 +17,7 @@ from jaxrl_tab._core.status import ConvergenceWarning, Status
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.pomdp._anytime.clock import Clock, OutOfTime
 from jaxrl_tab.pomdp._anytime.search import Search
+from jaxrl_tab.pomdp._exact.accuracy import rounded_down
 from jaxrl_tab.pomdp._sweeps import checked_steps
 from jaxrl_tab.pomdp._tables import on_host
 from jaxrl_tab.pomdp.policies import Solution
@@ -47,18 +48,18 @@ def solve(
     model = on_host(pomdp, "tab.solve on a POMDP", endless=horizon is None)
     dtype = working_dtype(*jax.tree.leaves(pomdp))
     search = Search(model, horizon, dtype, clock)
-    usual = max(_RELATIVE_GAP * search.upper.scale, 3 * search.rounding)
+    usual = max(_RELATIVE_GAP * search.upper.scale, 4 * search.rounding)
     tol = usual if tol is None else _limit("tol", tol)
-    status, steps = _run(search, tol, most)
-    (vectors, actions), (lower, upper) = search.lower.in_full(), search.bounds()
+    status, steps = _run(search, dtype, tol, most)
+    (vectors, actions), (lower, upper) = search.lower.in_full(), _bounds(search, dtype)
     if status != Status.CONVERGED:
         message = f"{status.name}: the value is from {lower:.6g} to {upper:.6g}, "
         message += f"a gap of {upper - lower:.3g}; {_REMEDIES[status]}"
         warnings.warn(message, ConvergenceWarning, stacklevel=levels_to_user())
     return Solution(
-        lower_bound=_rounded(np.array(lower), dtype, -1),
-        upper_bound=_rounded(np.array(upper), dtype, 1),
-        alpha_vectors=_rounded(vectors - search.rounding, dtype, -1),
+        lower_bound=jnp.asarray(lower),
+        upper_bound=jnp.asarray(upper),
+        alpha_vectors=jnp.asarray(rounded_down(vectors - search.rounding, dtype)),
         actions=jnp.asarray(actions, jnp.int32),
         steps=jnp.int32(steps),
         status=jnp.int8(status.value),
@@ -75,12 +76,12 @@ def _limit(name: str, value: Any) -> float:
     return float(value)
 
 
-def _run(search: Search, tol: float, most: float) -> tuple[Status, int]:
+def _run(search: Search, dtype: np.dtype, tol: float, most: float) -> tuple[Status, int]:
     narrowest, idle = math.inf, 0
     with contextlib.suppress(OutOfTime):
         for steps in itertools.count():
-            lower, upper = search.bounds()
-            gap = upper - lower
+            lower, upper = _bounds(search, dtype)
+            gap = float(upper - lower)
             if gap <= tol or gap <= 3 * search.rounding:
                 return Status.CONVERGED if gap <= tol else Status.STALLED, steps
             cornered = not search.room or gap <= search.resolvable
@@ -92,8 +93,6 @@ def _run(search: Search, tol: float, most: float) -> tuple[Status, int]:
     return Status.TIME_LIMIT, steps
 
 
-def _rounded(exact: np.ndarray, dtype: np.dtype, direction: int) -> jax.Array:
-    """Rounded towards this sign, so that a bound stays one."""
-    near = exact.astype(dtype)
-    beyond = np.nextafter(near, dtype.type(direction * np.inf))
-    return jnp.asarray(np.where(direction * (near - exact) < 0, beyond, near))
+def _bounds(search: Search, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    lower, upper = search.bounds()
+    return rounded_down(lower, dtype), -rounded_down(-upper, dtype)

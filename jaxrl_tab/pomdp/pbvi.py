@@ -1,40 +1,31 @@
 """Point-based value iteration of fixed shape."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.chunks import anywhere
-from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.implicit import with_derivative
 from jaxrl_tab._core.in_chunks import in_chunks
-from jaxrl_tab._core.precision import contract, relative_tolerance
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.pomdp import _informed
 from jaxrl_tab.pomdp._arguments import checked_count
-from jaxrl_tab.pomdp._points import spread_out, successors
+from jaxrl_tab.pomdp._backups import Iteration
+from jaxrl_tab.pomdp._points import spread_out
 from jaxrl_tab.pomdp._sweeps import (
     at_start,
     checked_steps,
     discounted,
     horizon_rules,
-    remainder,
-    rounding,
-    rounding_rate,
 )
 from jaxrl_tab.pomdp._tables import Tables, normalised, tables
 from jaxrl_tab.pomdp.policies import Solution
 
-_CHEAP_SWEEPS = 16
-_BLUR = 1e-6
-"""Added to a belief, so that an observation that is impossible there still has a best plan."""
 _MOST_SCORES = 2**30
 _AXES = ("belief", "S")
 
@@ -87,90 +78,6 @@ def _rules(*options: Any, pomdp: POMDP, beliefs: Array | None = None) -> list[Fa
     return [*horizon_rules(*options, pomdp=pomdp), *own]
 
 
-class _Plans(NamedTuple):
-    vectors: Array
-    actions: Array
-    steps: Array
-    settled: Array
-
-
-class _Backups:
-    def __init__(self, model: Tables, beliefs: Array) -> None:
-        self.model, self.beliefs, self.rate = model, beliefs, rounding_rate(model)
-        self.joint = lax.stop_gradient(successors(model, beliefs + _BLUR / beliefs.shape[1]))
-
-    def choose(self, vectors: Array) -> tuple[Array, Array]:
-        """`[N]` the best actions, and `[N, Z]` the best vector after each observation."""
-        scores = contract("ms,snaz->mnaz", lax.stop_gradient(vectors), self.joint)
-        best = scores.max(0)
-        now = contract("ns,sa->na", self.beliefs, self.model.rewards)
-        actions = (now + self.model.discount * best.sum(2)).argmax(1).astype(jnp.int32)
-        index = lax.broadcasted_iota(jnp.int32, scores.shape, 0)
-        links = jnp.where(scores < best[None], len(vectors) - 1, index).min(0)
-        return actions, jnp.take_along_axis(links, actions[:, None, None], 1)[:, 0]
-
-    def apply(self, actions: Array, links: Array, vectors: Array) -> Array:
-        """The values of those plans, rounded down."""
-        model = self.model
-        arrived = (model.observations.mT[actions] * vectors[links]).sum(1)
-        taken = jax.nn.one_hot(actions, model.rewards.shape[1], dtype=vectors.dtype)
-        later = contract("nat,sat->ns", taken[:, :, None] * arrived[:, None], model.transitions)
-        rewards = model.rewards.T[actions]
-        return rewards + model.discount * later - rounding(self.rate, rewards, vectors)
-
-    def looped(self, actions: Array, links: Array, vectors: Array) -> tuple[Array, Array]:
-        """Sweep as a controller. Its values are at least the vectors plus the number."""
-        old = lax.fori_loop(1, _CHEAP_SWEEPS, lambda _, x: self.apply(actions, links, x), vectors)
-        new = self.apply(actions, links, old)
-        return new, remainder(self.model, new - old)[0]
-
-    def improve(self, plans: _Plans) -> _Plans:
-        actions, links = self.choose(plans.vectors)
-        backed = self.apply(actions, links, plans.vectors)
-        looped, rest = self.looped(actions, links, backed)
-        every = jnp.concatenate([looped + jnp.maximum(rest, 0), backed, plans.vectors])
-        values = contract("ms,ns->mn", every, self.beliefs)
-        kept, gain = values.argmax(0), (values.max(0) - values[-len(backed) :].max(0)).max()
-        share = jnp.maximum(relative_tolerance(gain.dtype) * (1 - self.model.discount), self.rate)
-        actions = jnp.concatenate([actions, actions, plans.actions])[kept]
-        settled = ~(gain > share * jnp.abs(values.max(0)).max())
-        return _Plans(every[kept], actions, plans.steps + 1, settled)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Iteration:
-    horizon: int | None
-    max_steps: int
-
-    def __call__(self, problem: tuple[Tables, Array]) -> _Plans:
-        backups = _Backups(*problem)
-        if self.horizon is None:
-            return self._without_end(backups)
-
-        def earlier(vectors: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-            actions, links = backups.choose(vectors)
-            vectors = backups.apply(actions, links, vectors)
-            return vectors, (vectors, actions)
-
-        final = jnp.zeros_like(backups.beliefs) + backups.model.final[None]
-        _, found = lax.scan(jax.checkpoint(earlier), final, length=self.horizon, reverse=True)
-        return _Plans(*found, jnp.int32(self.horizon), jnp.bool_(True))
-
-    def _without_end(self, backups: _Backups) -> _Plans:
-        def step(plans: _Plans, _: None) -> tuple[_Plans, None]:
-            def advance() -> _Plans:
-                return select(plans.settled, plans, backups.improve(plans))
-
-            return lax.cond(anywhere(~plans.settled), advance, lambda: plans), None
-
-        own = jnp.arange(len(backups.beliefs), dtype=jnp.int32)
-        actions = own % backups.model.rewards.shape[1]
-        links = own[:, None].repeat(backups.model.observations.shape[2], 1)
-        blind, rest = backups.looped(actions, links, jnp.zeros_like(backups.beliefs))
-        start = _Plans(blind + rest, actions, jnp.int32(0), jnp.bool_(False))
-        return lax.scan(jax.checkpoint(step), start, length=self.max_steps)[0]
-
-
 @dataclasses.dataclass(frozen=True)
 class _Spread:
     count: int
@@ -192,7 +99,7 @@ def _solve_one(
             jnp.zeros((count, states), upper.dtype),
         )
         beliefs = in_chunks(_Spread(count), (model, guide), like=like, scratch=scratch)
-    iteration, problem = _Iteration(horizon, max_steps), (model, normalised(beliefs))
+    iteration, problem = Iteration(horizon, max_steps), (model, normalised(beliefs))
     unrolled = iteration(problem)
     plans = in_chunks(iteration, problem, like=unrolled, scratch=scratch)
     vectors = with_derivative(plans.vectors, unrolled.vectors)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxrl_tab as tab
-from jaxrl_tab import learn
+from jaxrl_tab import learn, pomdp
+from jaxrl_tab._core.precision import contract
 from jaxrl_tab.games import repeated, trees
-from tests.contract.sources import Games, Matrices, MDPs, Source
+from tests.contract.sources import Games, Matrices, MDPs, POMDPs, Source
 
 
 class Contract(NamedTuple):
@@ -138,6 +140,22 @@ def _on_log(fit):
     return Contract(function, shares=False)
 
 
+def _hidden(function, **options):
+    return Contract(function, POMDPs(), **options)
+
+
+def _predicted(model):
+    """The PSR whose state is the belief."""
+    operators = contract("...sat,...atz->...azts", model.transitions, model.observations)
+    psr = pomdp.PSR(operators, jnp.ones_like(model.initial), model.initial)
+    return pomdp.filter_psr(psr, [0, 1], [1, 0]).log_likelihood + pomdp.predict_psr(psr)[..., 0, 0]
+
+
+def _inferred(function, field):
+    return _hidden(lambda m: 9 * getattr(function(m, [0, 2, 1], [1, 0, 1]), field))
+
+
+_MEMORYLESS = np.float32([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [0.1, 0.1, 0.8]])
 _FEATURES = learn.features.Aggregation([0, 1, 1, 2, 2], 3)
 
 
@@ -192,9 +210,24 @@ CONTRACTS = {
     "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
     "train": _trained(learn.QLearning(step_size=0.5), "q_values"),
+    "filter_beliefs": _inferred(pomdp.filter_beliefs, "beliefs"),
+    "smooth_beliefs": _inferred(pomdp.smooth_beliefs, "beliefs"),
+    "most_likely_states": _inferred(pomdp.most_likely_states, "log_probability"),
+    "informed_bound": _hidden(lambda m: pomdp.informed_bound(m).alpha_vectors),
+    "point_based": _hidden(lambda m: pomdp.point_based(m, points=3, max_steps=30).gap),
+    "point_based-horizon": _hidden(lambda m: pomdp.point_based(m, points=4, horizon=3).gap),
+    "evaluate-pomdp": _hidden(lambda m: tab.evaluate(m, _MEMORYLESS).start_value),
 }
 
 WRAPPERS = {
+    "update_belief": _hidden(lambda m: pomdp.update_belief(m, m.initial, 0, 1).beliefs),
+    "log_likelihood": _hidden(lambda m: pomdp.log_likelihood(m, [0, 2, 1], [1, 0, 1])),
+    "filter_psr-predict_psr": _hidden(_predicted, shares=False),
+    "blind_bound": _hidden(lambda m: pomdp.blind_bound(m).start_value),
+    "qmdp_bound": _hidden(lambda m: pomdp.qmdp_bound(m).start_value),
+    "simulate-pomdp": _hidden(
+        lambda m: pomdp.simulate(jax.random.key(0), m, _MEMORYLESS, steps=4).returns
+    ),
     "security_levels": _equilibrium(tab.games.security_levels),
     "best_responses": Contract(_responses, Matrices(), shares=False),
     "shapley_iteration": Contract(lambda g: tab.games.shapley_iteration(g).values, Games()),
@@ -260,8 +293,20 @@ VARIANTS = (
     "coco",
     "solve-zero-sum-horizon",
     "solve-general-sum",
+    "smooth_beliefs",
+    "informed_bound",
+    "point_based-horizon",
 )
 """These vary another contract, so their checks are left to `pytest -m exhaustive` too."""
 
-MEMORY = ("solve", "solve-sparse", "solve-horizon", "q_values", "train")
-"""Of the checks that a shared array is not copied, the others are left to it."""
+DERIVATIVES = (
+    "solve",
+    "solve-soft",
+    "solve-horizon",
+    "minimax",
+    "linear_program",
+    "filter_beliefs",
+)
+LOWERING = ("solve", "solve-horizon", "minimax", "train", "filter_beliefs", "point_based")
+MEMORY = ("solve-sparse", "solve-horizon", "q_values", "filter_beliefs")
+"""Finite differences, lowering and the copying of shared arrays: the others are left to it."""

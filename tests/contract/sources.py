@@ -70,6 +70,20 @@ class MDPs(Source):
         return dataclasses.replace(models, names=tab.Names(actions="abc"[: self.actions]))
 
 
+class POMDPs(Source):
+    def build(self, batch=(), dtype=np.float32, seed=0, large=False):
+        mdp = MDPs().build(batch, dtype, seed, large)
+        fields = {name: vars(mdp)[name] for name in vars(mdp).keys() - {"legal", "continuation"}}
+        shape = (*(() if large else batch), mdp.num_actions, mdp.num_states)
+        shown = np.random.default_rng(seed).dirichlet(np.ones(2), shape)
+        if large:  # The mask is applied to the transitions.
+            fields["terminal"] = mdp.terminal[0]
+        return tab.POMDP(observations=jnp.asarray(shown, dtype), **fields)
+
+    def named(self, models):
+        return dataclasses.replace(models, names=tab.Names(observations="xy"))
+
+
 class Matrices(Source):
     """Games of two players, near matching pennies, so that their equilibria are mixed."""
 

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.contract.registry import AT_DISCOUNT_ONE, CONTRACTS, MEMORY, VARIANTS, WRAPPERS
+from tests.contract.registry import (
+    AT_DISCOUNT_ONE,
+    CONTRACTS,
+    DERIVATIVES,
+    LOWERING,
+    MEMORY,
+    VARIANTS,
+    WRAPPERS,
+)
 
 BATCH = (2, 3)
 CLOSE = {"rtol": 3e-4, "atol": 3e-4}
@@ -20,11 +28,16 @@ def marked(names, exhaustive):
     return [pytest.param(x, marks=[pytest.mark.exhaustive] * (x in exhaustive)) for x in names]
 
 
-@pytest.fixture(params=marked(CONTRACTS, {*VARIANTS, *WRAPPERS}))
+@pytest.fixture
 def contract(request):
     if request.param not in AT_DISCOUNT_ONE:
         request.getfixturevalue("discounted_only")
     return CONTRACTS[request.param]
+
+
+def for_each(names, always):
+    """Those that are not checked `always` are left to `pytest -m exhaustive`."""
+    return pytest.mark.parametrize("contract", marked(names, {*names} - {*always}), indirect=True)
 
 
 def floating_fields(model):
@@ -36,6 +49,7 @@ def floating_fields(model):
     return {name: x for name, x in vars(model).items() if is_floating(x)}
 
 
+@for_each(CONTRACTS, {*CONTRACTS} - {*VARIANTS, *WRAPPERS})
 def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(contract):
     models = contract.source.build(BATCH)
     eager = contract.function(models)
@@ -68,6 +82,7 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
+@for_each(CONTRACTS, DERIVATIVES)
 @pytest.mark.parametrize("order", marked([2, 3], [3]))
 def test_derivatives_match_finite_differences(contract, order, x64):
     model = contract.source.build(dtype=np.float64)
@@ -75,7 +90,9 @@ def test_derivatives_match_finite_differences(contract, order, x64):
     rng = np.random.default_rng(2)
     # Small enough that distributions stay within their tolerance, and zeros stay zero.
     direction = jax.tree.map(lambda x: x * rng.uniform(-1, 1, x.shape), fields)
-    for name in {contract.source.shared_field, "initial"} & set(fields) - {"payoffs"}:
+    for name in {contract.source.shared_field, "initial", "observations"} & set(fields) - {
+        "payoffs"
+    }:
         direction[name] -= fields[name] * direction[name].sum(-1, keepdims=True)
 
     def along(t):
@@ -109,7 +126,7 @@ def test_derivatives_match_finite_differences(contract, order, x64):
     assert np.abs(here[1:]).min() > 1e-4
 
 
-@pytest.mark.parametrize("contract", marked(SHARING, set(SHARING) - set(MEMORY)), indirect=True)
+@for_each(SHARING, MEMORY)
 def test_a_shared_array_is_not_copied(contract):
     models = contract.source.build((512,), large=True)
     shared = getattr(models, contract.source.shared_field)
@@ -126,6 +143,7 @@ def test_a_shared_array_is_not_copied(contract):
     assert usage.temp_size_in_bytes < 512 * shared.nbytes * 0.8
 
 
+@for_each(CONTRACTS, LOWERING)
 def test_lowers_in_its_own_precision_with_full_products(contract, x64):
     models = contract.source.build(BATCH)
 

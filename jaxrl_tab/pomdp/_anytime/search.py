@@ -20,11 +20,13 @@ _LOWER_STEPS = 4
 class Search:
     def __init__(self, model: Tables, horizon: int | None, dtype: np.dtype, clock: Clock) -> None:
         self.blocks = blocks = Blocks(model, horizon, MOST_ENTRIES)
+        largest = np.abs(model.rewards).max() * blocks.reach + np.abs(model.final).max()
+        if not largest < np.finfo(dtype).max / 4:
+            raise ValueError(f"the values may overflow {dtype}; scale the rewards down")
         self.graph, scanner = Graph(blocks), Scanner(dtype, clock)
         self.lower, self.upper = LowerBound(self.graph, scanner), UpperBound(self.graph, scanner)
         self._rng, self._found = np.random.default_rng(0), 0
         self._node_entries = blocks.actions * blocks.signals * (blocks.width + 32)
-        largest = np.abs(model.rewards).max() * blocks.reach + np.abs(model.final).max()
         self.rounding = 4 * RESOLUTION * (blocks.width + blocks.signals) * largest * blocks.reach
         """It covers the float64 arithmetic, and taking beliefs that nearly agree for one."""
         self.resolvable = 16 * np.finfo(dtype).eps * self.upper.scale * blocks.reach
