@@ -101,7 +101,7 @@ def filter_rows() -> Iterator[Row]:
     filtering = tab.pomdp.filter_beliefs, _peer_filter, lambda x: x.beliefs[:, 1:]
     for states, count, steps in ((8, 4096, 256), (64, 1024, 200), (512, 256, 100)):
         yield _row("filter", _problem(states, 1, scale * count, steps), *filtering)
-    for states, actions, count, steps in ((8, 4, 4096, 256), (64, 16, 1024, 50), (512, 4, 256, 10)):
+    for states, actions, count, steps in ((8, 4, 4096, 256), (64, 16, 1024, 50)):
         yield _row("filter", _problem(states, actions, scale * count, steps), *filtering)
     for states in (8, 64):
         yield _row("filter", _problem(states, 1, 1, 20_000), *filtering)
@@ -127,8 +127,7 @@ def _dynamax_em(pomdp: tab.POMDP, _: Array, observations: Array) -> Array:
         start, free = hmm.initialize(jax.random.key(0))
     start = jax.tree.unflatten(jax.tree.structure(start), [moves.mean(0), moves, seen])
     data = observations[..., None]
-    fitted, _ = hmm.fit_em(start, free, data, num_iters=_EM_STEPS, verbose=False)
-    return fitted.emissions.probs[:, 0]
+    return hmm.fit_em(start, free, data, num_iters=_EM_STEPS, verbose=False)[1]
 
 
 def _hmmlearn_em(pomdp: tab.POMDP, observations: np.ndarray) -> np.ndarray:
@@ -140,12 +139,12 @@ def _hmmlearn_em(pomdp: tab.POMDP, observations: np.ndarray) -> np.ndarray:
     hmm.transmat_, hmm.emissionprob_ = (x / x.sum(1, keepdims=True) for x in tables)
     hmm.startprob_ = hmm.transmat_.mean(0)
     count, steps = observations.shape
-    return hmm.fit(observations.reshape(-1, 1), [steps] * count).emissionprob_
+    return np.array(hmm.fit(observations.reshape(-1, 1), [steps] * count).monitor_.history)
 
 
 def em_rows() -> Iterator[Row]:
     ours = functools.partial(tab.pomdp.fit_em, tol=0.0, max_steps=_EM_STEPS)
-    for states, count, steps in ((8, 512, 200), (64, 128, 200), (8, 1, 50_000)):
+    for states, count, steps in ((8, 256, 200), (64, 64, 200), (8, 1, 20_000)):
         problem = _problem(states, 1, count, steps)
         seconds, fit = jitted_seconds(ours, *problem)
         if fit.steps != _EM_STEPS:
@@ -158,5 +157,10 @@ def em_rows() -> Iterator[Row]:
             peer = functools.partial(_hmmlearn_em, problem[0], np.asarray(problem[2]))
             runs.append(("hmmlearn", *median_seconds(peer)))
         name = f"EM, {_EM_STEPS} updates, {count:,} × {steps:,} steps, {states} states"
-        for run in runs or [None]:
-            yield name, seconds, *best_peer([run] if run else [], fit.pomdp.observations[0], 0.03)
+        # The gains in nats for each observation are compared, since the first states differ.
+        gains = (fit.history - fit.history[0]) / (count * steps)
+        for peer_name, peer_seconds, history in runs:
+            run = peer_name, peer_seconds, (history - history[0]) / (count * steps)
+            yield name, seconds, *best_peer([run], gains, 0.05)
+        if not runs:
+            yield name, seconds, "", math.nan

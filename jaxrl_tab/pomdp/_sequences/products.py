@@ -1,6 +1,7 @@
 """Multiply N vectors, each by the matrix of its own action."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,10 @@ from jax import Array, lax
 
 from jaxrl_tab._core.lanes import stored
 from jaxrl_tab._core.precision import contract
-from jaxrl_tab._core.reductions import SHORT, short_sum
+from jaxrl_tab._core.reductions import short_sum
 from jaxrl_tab._core.resolvent import look_up
 
-_FEW_STATES = 16
+_FEW_TERMS = 16
 _LARGEST_STACK = 2**14
 """For one vector, reading this many entries in place is faster than fetching a part of them."""
 _COPY = 12
@@ -23,7 +24,7 @@ _SORT = 8000
 def in_rows(matrices: Array, vectors: Array, actions: Array) -> Array:
     """`vectors[n] @ matrices[actions[n]]`, as `[N, S]`, by the method with the least work."""
     (num_actions, states, _), count = matrices.shape, len(vectors)
-    if count == 1 and states <= _FEW_STATES:
+    if count == 1 and states <= _FEW_TERMS:
         matrix = look_up(matrices, actions[0])
         return stored(short_sum(jnp.multiply, vectors.T, matrix, axis=0))[None]
     if count == 1 and num_actions > 1 and matrices.size > _LARGEST_STACK:
@@ -54,7 +55,7 @@ def in_lanes(matrices: Array, vectors: Array, actions: Array, spelled: bool = Tr
         own = jnp.arange(num_actions, dtype=jnp.int32)[:, None, None] == actions[None, None]
         vectors = jnp.where(own, vectors[None], 0).reshape(num_actions * states, -1)
     stacked = matrices.reshape(-1, states, count)
-    if count == 1 and not (spelled and len(stacked) <= SHORT):
+    if count == 1 and not (spelled and len(stacked) <= _FEW_TERMS):
         return contract("ts,sn->tn", stacked[..., 0].T, vectors)
     return stored(short_sum(jnp.multiply, stacked, vectors[:, None], axis=0))
 
