@@ -48,8 +48,19 @@ def as_step_limit(value: Any) -> Any:
     return as_array("max_steps", value)
 
 
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """A size, which must be known when tracing."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a Python integer of at least {least}, not {value!r}")
+    return int(value)
+
+
 def check_kind(name: str, array: Any, kind: str) -> None:
-    """Refuse what is not an array of this kind: "mask", "indices" or "numbers"."""
+    """Refuse what is not an array of this kind: "mask", "indices", "numbers" or "keys"."""
+    if kind == "keys":  # `as_keys` has checked them.
+        return
     if not (hasattr(array, "dtype") or isinstance(array, int | float)):
         raise InvalidModelError(f"{name} must be an array, not {type(array).__name__}")
     dtype = np.result_type(getattr(array, "dtype", array))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, dataclass_transform
 
@@ -183,12 +182,3 @@ class Settings:
 
 def _all_settings(values: tuple[Any, ...]) -> bool:
     return all(isinstance(x, Settings) for x in values)
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """A size, which must be known when tracing."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a Python integer of at least {least}, not {value!r}")
-    return int(value)

@@ -6,8 +6,9 @@ from typing import Any
 
 from jax import Array
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.pytree import STATIC
-from jaxrl_tab.learn._settings import Settings, setting, whole_number
+from jaxrl_tab.learn._settings import Settings, setting
 
 
 class Environment(Settings):

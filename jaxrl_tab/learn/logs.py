@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab.learn import _tables
 from jaxrl_tab.learn._log import Log
-from jaxrl_tab.learn._settings import whole_number
 from jaxrl_tab.learn.fixed import FixedPolicy
 from jaxrl_tab.learn.protocol import Agent, Task, Transition
 from jaxrl_tab.learn.results import RunState, Training

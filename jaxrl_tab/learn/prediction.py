@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab.learn import _tables
 from jaxrl_tab.learn._batch_td import batch_td
 from jaxrl_tab.learn._eligibility import Trace, Traced, marked
-from jaxrl_tab.learn._settings import whole_number
 from jaxrl_tab.learn.exploration import Outlook
 from jaxrl_tab.learn.fixed import Follower
 from jaxrl_tab.learn.protocol import Task, Transition

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab.learn._actions import greedy
-from jaxrl_tab.learn._settings import Settings, setting, whole_number
+from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.models.faults import Fault
 
 _EPISODIC_HORIZON = 30

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.arrays import as_array, as_step_limit
+from jaxrl_tab._core.arrays import as_array, as_step_limit, whole_number
 from jaxrl_tab._core.calls import call
 from jaxrl_tab._core.shapes import Shape, check_shapes
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.learn._divergence import REMEDIES
 from jaxrl_tab.learn._fingerprints import fingerprint
 from jaxrl_tab.learn._job import Inputs, Job, Options, state_ranks
-from jaxrl_tab.learn._settings import Settings, whole_number
+from jaxrl_tab.learn._settings import Settings
 from jaxrl_tab.learn._worlds import world_for
 from jaxrl_tab.learn._worlds.base import Exact
 from jaxrl_tab.learn.rates import own_rates

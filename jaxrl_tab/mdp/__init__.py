@@ -15,10 +15,12 @@ from jaxrl_tab.mdp.programs import linear_program
 from jaxrl_tab.mdp.shaping import affine_rewards, shape_rewards
 from jaxrl_tab.mdp.simulation import Episodes, simulate
 from jaxrl_tab.mdp.whittle import whittle_indices
+from jaxrl_tab.models.options import Options
 
 __all__ = [
     "AverageReward",
     "Episodes",
+    "Options",
     "affine_rewards",
     "average_reward",
     "bellman",

@@ -35,7 +35,7 @@ class Given(NamedTuple):
     floating: bool = True
     """Whether integers are turned into floats. Otherwise they stay indices or counts."""
     kind: str = "numbers"
-    """Or "mask" or "indices", if nothing else will do."""
+    """Or "mask" or "indices", if nothing else will do, or "keys" for those from `as_keys`."""
 
 
 class Task(NamedTuple):
@@ -107,6 +107,8 @@ class _Job(NamedTuple):
 
         def cast(path: Any, array: Any) -> Array:
             name, owner = path[0].key, inputs[path[0].key]
+            if jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
+                return array
             numeric = name in self.floating or jnp.issubdtype(jnp.result_type(array), jnp.floating)
             if isinstance(owner, Structured):
                 numeric = path[1].name not in owner.kinds()

@@ -5,16 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import contract, roundoff
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.pomdp import POMDP
-from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._tables import Tables, discount_faults, require_pomdp
 
 
 def checked_steps(pomdp: POMDP, horizon: Any) -> int | None:
     require_pomdp(pomdp)
-    return None if horizon is None else checked_count("horizon", horizon, 1)
+    return None if horizon is None else whole_number("horizon", horizon, 1)
 
 
 def horizon_rules(horizon: int | None, *_: Any, pomdp: POMDP, **__: Any) -> list[Fault]:

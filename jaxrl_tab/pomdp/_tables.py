@@ -12,6 +12,8 @@ from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.tasks import Task, run
 
+_TRACED = "pomdp.point_based is the planner that has no such limit"
+
 
 class Tables(NamedTuple):
     """Normalised and finite, even if the model is invalid.
@@ -68,9 +70,9 @@ def discount_faults(pomdp: POMDP) -> list[Fault]:
 def on_host(pomdp: POMDP, caller: str, *, endless: bool) -> Tables:
     """The checked tables of one model in NumPy's float64, for work whose size depends on them."""
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(require_pomdp(pomdp))):
-        raise TypeError(f"{caller} runs on the host; under jit, vmap or grad use pomdp.point_based")
+        raise TypeError(f"{caller} runs on the host, not under jit, vmap or grad; {_TRACED}")
     if pomdp.batch_shape:
-        raise ValueError(f"{caller} takes one POMDP; for a batch use pomdp.point_based")
+        raise ValueError(f"{caller} takes one POMDP, not a batch; {_TRACED}")
     run(Task(_nothing, (endless,), _rules), pomdp=pomdp)
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         given = jax.tree.map(np.asarray, pomdp)

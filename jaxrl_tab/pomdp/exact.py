@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_tab._core.arrays import as_step_limit
+from jaxrl_tab._core.arrays import as_step_limit, whole_number
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.reports import Report
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.mdp.planners import check_induction
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.time_varying import checked_horizon
-from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._exact import backups
 from jaxrl_tab.pomdp._exact.accuracy import Accuracy, rounded_down
 from jaxrl_tab.pomdp._exact.backups import Plans
@@ -68,11 +67,13 @@ def value_iteration(
     model = on_host(pomdp, "pomdp.value_iteration", endless=horizon is None)
     if tol is not None and not (np.ndim(tol) == 0 and tol >= 0):
         raise ValueError(f"tol must be one number of at least 0, not {tol!r}")
-    most = checked_count("max_vectors", max_vectors, least=1)
+    most = whole_number("max_vectors", max_vectors, least=1)
     dtype = working_dtype(*jax.tree.leaves(pomdp))
     duration = 1 / (1 - model.discount) if model.discount < 1 else math.inf
     if horizon is None:
-        limit = checked_count("max_steps", 1000 if max_steps is None else as_step_limit(max_steps))
+        limit = whole_number(
+            "max_steps", 1000 if max_steps is None else as_step_limit(max_steps), 0
+        )
         accuracy = Accuracy(model, dtype, tol, duration)
         found = _endless(model, accuracy, most, limit)
     else:

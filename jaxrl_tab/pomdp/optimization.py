@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.implicit import with_derivative
 from jaxrl_tab._core.precision import finite
@@ -16,8 +17,8 @@ from jaxrl_tab._core.status import Judged
 from jaxrl_tab.mdp._frontend import REMEDIES
 from jaxrl_tab.models.faults import none_broken
 from jaxrl_tab.models.pomdp import POMDP
-from jaxrl_tab.models.tasks import Task, run
-from jaxrl_tab.pomdp._arguments import checked_count, key_argument, rebuilt_key
+from jaxrl_tab.models.sampling import as_keys
+from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.pomdp._machines import Machine
 from jaxrl_tab.pomdp._tables import tables
 from jaxrl_tab.pomdp.evaluation import Criterion, Evaluation, criterion_of, evaluate_machine
@@ -85,17 +86,16 @@ def optimize_policy(
             object compiles anew.
         horizon: The number of steps that count. The policy is the same in each.
     """
-    criterion, steps = criterion_of(pomdp, horizon), checked_count("steps", steps)
+    criterion, steps = criterion_of(pomdp, horizon), whole_number("steps", steps, 0)
     if nodes is not None:
-        nodes = checked_count("nodes", nodes, least=1)
+        nodes = whole_number("nodes", nodes, least=1)
         if nodes**2 * pomdp.num_observations > _MOST_LOGITS:
             raise ValueError(f"a stochastic controller of {nodes} nodes has over 2²⁷ parameters")
     if not isinstance(optimizer, optax.GradientTransformation | None):
         kind = type(optimizer).__name__
         raise TypeError(f"optimizer must be made by optax, as optax.adam(0.1) is, not be a {kind}")
-    words, generator = key_argument(key)
-    task = Task(_ascend, (criterion, nodes, steps, optimizer, generator), guards_itself=True)
-    return run(task, REMEDIES, pomdp=pomdp, key=words)
+    task = Task(_ascend, (criterion, nodes, steps, optimizer), guards_itself=True)
+    return run(task, REMEDIES, pomdp=pomdp, key=Given(as_keys(key), kind="keys"))
 
 
 def _random_logits(key: Array, pomdp: POMDP, nodes: int | None) -> list[Array]:
@@ -119,7 +119,6 @@ def _ascend(
     nodes: int | None,
     steps: int,
     optimizer: Any,
-    generator: Any,
     pomdp: POMDP,
     key: Array,
 ) -> Ascent:
@@ -153,7 +152,7 @@ def _ascend(
         logits = jax.tree.map(lambda x, y: jnp.where(jnp.isfinite(x), x, y), moved, logits)
         return (logits, state, values, best), found.start_value
 
-    logits = _random_logits(rebuilt_key(key, generator), pomdp, nodes)
+    logits = _random_logits(key, pomdp, nodes)
     zero = jnp.zeros_like(logits[0][0, 0])
     cold = jnp.full_like(zero, jnp.nan, shape=(len(logits[0]), pomdp.num_states))
     values = None if isinstance(criterion, int) else cold

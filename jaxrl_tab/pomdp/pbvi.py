@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.implicit import with_derivative
 from jaxrl_tab._core.in_chunks import in_chunks
 from jaxrl_tab._core.status import Status
@@ -14,7 +15,6 @@ from jaxrl_tab.models.faults import Fault, distribution_faults
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.pomdp import _informed
-from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._backups import Iteration
 from jaxrl_tab.pomdp._points import spread_out
 from jaxrl_tab.pomdp._sweeps import (
@@ -60,7 +60,7 @@ def point_based(
         19.37
     """
     horizon = checked_steps(pomdp, horizon)
-    points, max_steps = checked_count("points", points, 1), checked_count("max_steps", max_steps, 1)
+    points, max_steps = whole_number("points", points, 1), whole_number("max_steps", max_steps, 1)
     size = points if beliefs is None else max(jnp.shape(jnp.asarray(beliefs))[-2:-1], default=1)
     if (
         size * max(size, pomdp.num_states) * pomdp.num_actions * pomdp.num_observations

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import requested_dtype
-from jaxrl_tab.pomdp._arguments import checked_count
 from jaxrl_tab.pomdp._windows import Log, Windows, read_log
 from jaxrl_tab.pomdp.psr import PSR
 from jaxrl_tab.pomdp.psr_filtering import filter_psr
@@ -69,7 +69,7 @@ def learn_psr(
     sizes |= {"num_actions": num_actions, "num_observations": num_observations}
     for name, size in sizes.items():
         if size is not None:
-            checked_count(name, size, 1)
+            whole_number(name, size, 1)
     log = read_log(*given, (num_actions, num_observations))
     hankel = _best_hankel(log, history_length, test_length, rank)
     if rank is None:

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab.mdp import simulation
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.rows import Table
-from jaxrl_tab.models.sampling import Flat, Lottery, Sampler
+from jaxrl_tab.models.sampling import Flat, Lottery, Sampler, as_keys
 from jaxrl_tab.models.tasks import Given, Task, run
 from jaxrl_tab.pomdp._agents import Believer, Follower
-from jaxrl_tab.pomdp._arguments import checked_count, key_argument, rebuilt_key
 from jaxrl_tab.pomdp._machines import Machine, action_faults, machine_argument, machine_faults
 from jaxrl_tab.pomdp._tables import Tables, require_pomdp, tables
 from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
@@ -77,8 +77,8 @@ def simulate(
     if (steps is not None and horizon is not None) or steps is horizon is planned is None:
         raise ValueError("give either steps, or horizon for a policy that has an axis for time")
     if horizon is not None:
-        steps = horizon = checked_count("horizon", horizon)
-    steps = checked_count("steps", planned if steps is None else steps)
+        steps = horizon = whole_number("horizon", horizon, 0)
+    steps = whole_number("steps", planned if steps is None else steps, 0)
     if planned is not None and steps > planned:
         raise ValueError(f"the solution plans for {planned} steps, and cannot take {steps}")
     given: dict[str, Any] = {}
@@ -89,9 +89,8 @@ def simulate(
             given["actions"] = Given(policy.actions, axes, floating=False, kind="indices")
     elif policy is not None:
         given["policy"] = machine_argument(pomdp, policy, horizon)
-    words, generator = key_argument(key)
-    task = Task(_simulate, (steps, bool(trajectories), generator), _rules, cleans_inputs=True)
-    return run(task, pomdp=pomdp, key=words, **given)
+    task = Task(_simulate, (steps, bool(trajectories)), _rules, cleans_inputs=True)
+    return run(task, pomdp=pomdp, key=Given(as_keys(key), kind="keys"), **given)
 
 
 def _rules(*_: Any, pomdp: POMDP, key: Array, **given: Any) -> list[Fault]:
@@ -122,14 +121,12 @@ class _Progress(NamedTuple):
     total: Array
 
 
-def _simulate(
-    steps: int, record: bool, generator: Any, pomdp: POMDP, key: Array, **given: Any
-) -> Episodes:
+def _simulate(steps: int, record: bool, pomdp: POMDP, key: Array, **given: Any) -> Episodes:
     model, dtype = tables(pomdp), pomdp.rewards.dtype
     agent, emissions = _agent(pomdp, model, steps, given), Lottery.of(pomdp.observations)
     paid = jax.tree.map(finite, (pomdp.rewards, pomdp.transition_rewards))
     sampler = Sampler.of(Table(pomdp.transitions), *paid)
-    for_start, for_steps = jax.random.split(rebuilt_key(key, generator))
+    for_start, for_steps = jax.random.split(key)
     blocks, width = max(1, -(-steps // _LONGEST_BLOCK)), 2 + agent.draws
     offsets = jnp.arange(-(-steps // blocks), dtype=jnp.int32)
 

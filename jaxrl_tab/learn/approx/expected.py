@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.learn._divergence import REMEDIES, is_beyond, is_broken, largest
 from jaxrl_tab.learn._one_shot import run
-from jaxrl_tab.learn._settings import Settings, setting, whole_number
+from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn._worlds.markov import MarkovWorld
 from jaxrl_tab.learn.approx.base import GradientAgent, Learning
 from jaxrl_tab.learn.approx.results import Fit

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab.learn._one_shot import run
-from jaxrl_tab.learn._settings import whole_number
 from jaxrl_tab.learn._worlds.markov import MarkovWorld
 from jaxrl_tab.learn.approx.base import Change, Learning
 from jaxrl_tab.learn.approx.pace import Relative

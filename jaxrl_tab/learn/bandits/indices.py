@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.arrays import as_array, whole_number
 from jaxrl_tab._core.chunks import anywhere
 from jaxrl_tab._core.devices import to_host
 from jaxrl_tab._core.in_chunks import in_chunks
@@ -18,7 +18,6 @@ from jaxrl_tab._core.precision import roundoff, working_dtype
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab._core.shapes import check_shapes
 from jaxrl_tab._core.status import Judged, Status
-from jaxrl_tab.learn._settings import whole_number
 from jaxrl_tab.mdp.whittle import whittle_indices
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab._core.status import InvalidModelError
-from jaxrl_tab.learn._settings import Settings, whole_number
+from jaxrl_tab.learn._settings import Settings
 from jaxrl_tab.learn.protocol import Task
 from jaxrl_tab.models.faults import Fault
 

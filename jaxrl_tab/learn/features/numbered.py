@@ -6,10 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab._core.resolvent import look_up
 from jaxrl_tab._core.status import InvalidModelError
-from jaxrl_tab.learn._settings import setting, whole_number
+from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn.features.base import Features
 from jaxrl_tab.learn.protocol import Task
 from jaxrl_tab.models.faults import Fault, distribution_faults

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab._core.status import InvalidModelError, Status
 from jaxrl_tab.learn._one_shot import run
-from jaxrl_tab.learn._settings import Settings, setting, whole_number
+from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn.features.base import Features
 from jaxrl_tab.learn.features.numbered import Averager, StateTable, indicator
 from jaxrl_tab.learn.protocol import Task

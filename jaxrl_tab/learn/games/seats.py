@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.pytree import STATIC
-from jaxrl_tab.learn._settings import Settings, setting, whole_number
+from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.models.normal_form import explicit_masks
 from jaxrl_tab.models.structured import per_player
 
