@@ -5,6 +5,7 @@ from .io.files import load, save
 from .io.gymnasium import from_gymnasium
 from .mdp.solution import Evaluation, Path, Solution
 from .models.base import Model
+from .models.decpomdp import DecPOMDP
 from .models.mdp import MDP
 from .models.names import GameNames, Names
 from .models.normal_form import NormalFormGame
@@ -22,6 +23,7 @@ __all__ = [
     "MDP",
     "POMDP",
     "ConvergenceWarning",
+    "DecPOMDP",
     "Evaluation",
     "GameNames",
     "InvalidModelError",

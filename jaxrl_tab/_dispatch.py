@@ -11,11 +11,14 @@ from jaxrl_tab.games import stochastic
 from jaxrl_tab.mdp import planners
 from jaxrl_tab.mdp.solution import Evaluation, Solution
 from jaxrl_tab.models.base import Model
+from jaxrl_tab.models.decpomdp import DecPOMDP
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.stochastic_games import MarkovGame, StochasticGame, ZeroSumGame
 from jaxrl_tab.models.time_varying import TimeVarying
-from jaxrl_tab.pomdp import anytime, evaluation
+from jaxrl_tab.pomdp import anytime, evaluation, teams
+from jaxrl_tab.pomdp.teams import evaluation as team_evaluation
+from jaxrl_tab.pomdp.teams import search as team_search
 
 
 @overload
@@ -26,6 +29,8 @@ def solve(model: ZeroSumGame, **options: Any) -> games.ZeroSumSolution: ...
 def solve(model: StochasticGame, **options: Any) -> games.GameSolution: ...
 @overload
 def solve(model: POMDP, **options: Any) -> pomdp.Solution: ...
+@overload
+def solve(model: DecPOMDP, **options: Any) -> teams.Solution: ...
 def solve(  # type: ignore[misc]
     model: Any,
     *,
@@ -49,6 +54,10 @@ def solve(  # type: ignore[misc]
     For a `POMDP` it searches the beliefs that the initial one leads to, and narrows two bounds on
     its value. That runs on the host, for one model; `pomdp.point_based` is the traced solver.
 
+    For a `DecPOMDP` and a horizon it finds the optimal `value` and `policies`, also on the host. A
+    search that outgrows `max_steps` (100,000 by default) or else `time_limit` is refused with a
+    `ValueError`; `pomdp.teams.jesp` is the traced solver, and reaches further.
+
     Args:
         model: One model or a batch.
         horizon: The number of steps, after which `terminal_values` are paid. By default there is no
@@ -59,7 +68,7 @@ def solve(  # type: ignore[misc]
             or a function from a `NormalFormGame` to its `payoffs`, `distribution` and `status`.
         tol: `[...]` the error bound to reach, in the units of the values. The default is 1e-4 of
             the largest value (1e-9 in float64), or the rounding floor if that is higher. For a
-            POMDP it is the gap, by default 1e-4 of the largest value in either precision.
+            POMDP it is the gap, by default 1e-4 of the values at the start, in either precision.
         max_steps: `[...]` the most updates to make. The default is 1000 + 4S, or for a
             `StochasticGame` 1000 more than twice what a contraction would need.
         init: Values to start from. If any is not finite, that problem starts cold.
@@ -83,10 +92,11 @@ def solve(  # type: ignore[misc]
     options: dict[str, Any] = {"horizon": horizon, "tol": tol, "max_steps": max_steps, "init": init}
     if stage is not None and not isinstance(model, StochasticGame):
         raise TypeError(f"stage= is for a StochasticGame, not a {type(model).__name__}")
-    if isinstance(model, POMDP):
+    if isinstance(model, POMDP | DecPOMDP):
         if temperature is not None or options.pop("init") is not None:
-            raise TypeError("temperature= and init= are not for a POMDP")
-        return anytime.solve(model, time_limit=time_limit, **options)
+            raise TypeError(f"temperature= and init= are not for a {type(model).__name__}")
+        search: Any = anytime if isinstance(model, POMDP) else team_search
+        return search.solve(model, time_limit=time_limit, **options)
     if time_limit is not None:
         raise TypeError(f"time_limit= is for a POMDP, not a {type(model).__name__}; use max_steps")
     if isinstance(model, Model | TimeVarying):
@@ -105,6 +115,8 @@ def evaluate(model: Model | TimeVarying, policy: Any, **options: Any) -> Evaluat
 def evaluate(model: MarkovGame, policy: Any, **options: Any) -> games.GameEvaluation: ...
 @overload
 def evaluate(model: POMDP, policy: Any, **options: Any) -> pomdp.Evaluation: ...
+@overload
+def evaluate(model: DecPOMDP, policy: Any, **options: Any) -> teams.Evaluation: ...
 def evaluate(  # type: ignore[misc]
     model: Any,
     policy: Any,
@@ -121,7 +133,8 @@ def evaluate(  # type: ignore[misc]
     one array of `[..., S, A0, A1, …]` joint probabilities. Over a horizon a policy's last batch
     axis, if it has any, is time: of length H, as `solve` returns it, or 1. The other arguments are
     those of `solve`. A POMDP takes a `pomdp.Controller`, or a policy with Z + 1 rows for S: one for
-    each last observation, and one for the start of an episode.
+    each last observation, and one for the start of an episode. A `DecPOMDP` takes a horizon, and
+    for each agent a policy with a row for each history of its observations; see `pomdp.teams.act`.
 
     Example:
         >>> always_cut = [1, 1, 1]
@@ -131,6 +144,10 @@ def evaluate(  # type: ignore[misc]
     options: dict[str, Any] = {"horizon": horizon, "tol": tol, "max_steps": max_steps, "init": init}
     if isinstance(model, POMDP):
         return evaluation.evaluate(model, policy, **options)
+    if isinstance(model, DecPOMDP):
+        if any(x is not None for x in (tol, max_steps, init)):
+            raise TypeError("tol=, max_steps= and init= are not for a DecPOMDP: its value is exact")
+        return team_evaluation.evaluate(model, policy, horizon=horizon)
     if horizon == 0 and any(np.size(x) == 0 for x in jax.tree.leaves(policy)):
         return solve(
             model, **options

@@ -28,7 +28,7 @@ class Names:
 
 @dataclasses.dataclass(frozen=True)
 class GameNames:
-    """The same for a game.
+    """The same for a game, or for a `DecPOMDP`, whose agents are the players.
 
     Attributes:
         players: One label for each player, or None.
@@ -36,6 +36,7 @@ class GameNames:
         states: One label for each state, or None.
         title: The name of the game.
         comment: Any other text.
+        observations: For each agent of a `DecPOMDP`, one label for each observation, or None.
     """
 
     players: Sequence[str] | None = None
@@ -43,16 +44,19 @@ class GameNames:
     states: Sequence[str] | None = None
     title: str = ""
     comment: str = ""
+    observations: Sequence[Sequence[str]] | None = None
 
     def __post_init__(self) -> None:
-        actions = None if self.actions is None else tuple(map(_labels, self.actions))
-        vars(self).update(
-            players=_labels(self.players), actions=actions, states=_labels(self.states)
-        )
+        vars(self).update(players=_labels(self.players), states=_labels(self.states))
+        for field in ("actions", "observations"):
+            if vars(self)[field] is not None:
+                vars(self)[field] = tuple(map(_labels, vars(self)[field]))
 
     def along(self, axis: str) -> Sequence[str] | None:
-        actions = dict(zip(action_axes(len(self.actions or ())), self.actions or (), strict=True))
-        return (actions | {"S": self.states}).get(axis)
+        labels = {"S": self.states}
+        for axes, own in ((action_axes, self.actions), (observation_axes, self.observations)):
+            labels |= zip(axes(len(own or ())), own or (), strict=True)
+        return labels.get(axis)
 
 
 def _labels(labels: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -65,10 +69,16 @@ def action_axes(players: int) -> tuple[str, ...]:
     return tuple(f"A{player}" for player in range(players))
 
 
+def observation_axes(players: int) -> tuple[str, ...]:
+    return tuple(f"Z{player}" for player in range(players))
+
+
 def noun(axis: str) -> str:
-    """What an axis counts. Any but "S", "A", "Z" and `action_axes` is its own noun."""
+    """What an axis counts. Any but "S", "A", "Z" and those of one player is its own noun."""
     nouns = {"S": "state", "A": "action", "Z": "observation"}
-    return nouns.get(axis, re.sub(r"^A(\d+)$", r"player \1's action", axis))
+    return nouns.get(
+        axis, re.sub(r"^([AZ])(\d+)$", lambda x: f"player {x[2]}'s {nouns[x[1]]}", axis)
+    )
 
 
 def describe(

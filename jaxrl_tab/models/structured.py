@@ -128,7 +128,7 @@ def _check_names(names: Any, sizes: Mapping[str, int]) -> None:
         raise InvalidModelError("names must be a Names(states=..., actions=..., observations=...)")
     if players and not isinstance(names, GameNames):
         raise InvalidModelError("names must be a GameNames(players=..., actions=..., states=...)")
-    for field in ("players", "actions") if players else ():
+    for field in ("players", "actions", "observations") if players else ():
         if (given := getattr(names, field)) is not None and len(given) != players:
             raise InvalidModelError(f"names.{field} has {len(given)} entries for {players} players")
     for axis, size in sizes.items():

@@ -1,3 +1,4 @@
+from . import teams
 from .beliefs import (
     Belief,
     Beliefs,
@@ -53,6 +54,7 @@ __all__ = [
     "qmdp_bound",
     "simulate",
     "smooth_beliefs",
+    "teams",
     "to_psr",
     "update_belief",
     "value",

@@ -28,6 +28,8 @@ from jaxrl_tab.problems.random_games import (
 )
 from jaxrl_tab.problems.rental import car_rental
 from jaxrl_tab.problems.rocks import rock_sample
+from jaxrl_tab.problems.rooms import four_rooms, hallway_options
+from jaxrl_tab.problems.teams import dec_tiger, random_dec_pomdp
 
 __all__ = [
     "baird_star",
@@ -38,17 +40,21 @@ __all__ = [
     "chicken_grid",
     "cliff_walking",
     "coordination_grid",
+    "dec_tiger",
     "dense_random",
     "five_state_chain",
     "forest",
     "four_by_three",
+    "four_rooms",
     "gambler",
     "garnet",
     "grid_world",
+    "hallway_options",
     "inventory",
     "maze",
     "prisoners_dilemma",
     "queue",
+    "random_dec_pomdp",
     "random_game",
     "random_pomdp",
     "random_stochastic_game",
