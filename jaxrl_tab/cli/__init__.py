@@ -11,7 +11,10 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, help="Solve tabula
 @app.command()
 def solve(
     model: Annotated[
-        str, typer.Argument(help="A .pomdp or .mdp file, or a Gymnasium id such as FrozenLake-v1.")
+        str,
+        typer.Argument(
+            help="A .pomdp, .dpomdp or .mdp file, or a Gymnasium id such as FrozenLake-v1."
+        ),
     ],
     discount: Annotated[
         float | None, typer.Option(help="From 0 to 1. Overrides a file's; Gymnasium needs it.")
@@ -19,7 +22,7 @@ def solve(
     tol: Annotated[float | None, typer.Option(help="The error bound or gap to reach.")] = None,
     horizon: Annotated[int | None, typer.Option(min=1, help="Plan for so many steps.")] = None,
     time_limit: Annotated[
-        float | None, typer.Option(min=0, help="The seconds to spend on a POMDP.")
+        float | None, typer.Option(min=0, help="The seconds to spend on a POMDP or Dec-POMDP.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option(help="An .alpha file for a POMDP's vectors.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import decimal
+import itertools
 import os
 import warnings
 from pathlib import Path
@@ -16,6 +17,7 @@ from jaxrl_tab.cli._terminal import errors_as_one_line, fail, paths, plain, show
 
 _ACTIONS_PER_LINE = 25
 _DIGITS = 9
+_MOST_HISTORIES = 255
 
 
 class Request(NamedTuple):
@@ -28,7 +30,7 @@ class Request(NamedTuple):
 
 def solve_model(name: str, request: Request) -> None:
     with errors_as_one_line(), jax.enable_x64(jax.default_backend() != "tpu"):
-        if Path(name).suffix.lower() in (".pomdp", ".mdp") or os.path.isfile(name):
+        if Path(name).suffix.lower() in (".pomdp", ".dpomdp", ".mdp") or os.path.isfile(name):
             _solve_file(name, request)
         else:
             _solve_environment(name, request)
@@ -36,12 +38,14 @@ def solve_model(name: str, request: Request) -> None:
 
 def _solve_file(name: str, request: Request) -> None:
     model = tab.load(name)
-    if not isinstance(model, tab.POMDP | tab.MDP):
-        fail(f"{name} holds no POMDP or MDP; give a .pomdp or .mdp file")
+    if not isinstance(model, tab.POMDP | tab.DecPOMDP | tab.MDP):
+        fail(f"{name} holds no POMDP or MDP; give a .pomdp, .dpomdp or .mdp file")
     if request.discount is not None:
         model = dataclasses.replace(model, discount=jax.device_put(request.discount))
     if isinstance(model, tab.POMDP):
         _solve_pomdp(model, request)
+    elif isinstance(model, tab.DecPOMDP):
+        _solve_team(model, request)
     elif model.names is None:
         _show_rows(_solve_mdp(model, request), _ACTIONS_PER_LINE)
     else:
@@ -104,6 +108,27 @@ def _solve_pomdp(pomdp: tab.POMDP, request: Request) -> None:
     if status != tab.Status.CONVERGED:
         remedy = "--time-limit or --tol" if status == tab.Status.TIME_LIMIT else "--tol"
         fail(f"{status.name}: a gap of {solution.gap:.3g} is left; raise {remedy}")
+
+
+def _solve_team(model: tab.DecPOMDP, request: Request) -> None:
+    if request.horizon is None:
+        fail("a Dec-POMDP needs --horizon")
+    if request.output is not None:
+        fail("--output is for a POMDP, and this is a Dec-POMDP")
+    solution = tab.solve(
+        model, horizon=request.horizon, tol=request.tol, time_limit=request.time_limit
+    )
+    show("start value", f"{solution.value:.6f}")
+    names = model.names or tab.GameNames()
+    for agent, policy in enumerate(map(np.asarray, solution.policies)):
+        typer.echo(plain(f"policy of agent {_label(names.players, agent)}, by its observations"))
+        seen = [_label(names.along(f"Z{agent}"), z) for z in range(model.num_observations[agent])]
+        histories = (x for n in itertools.count() for x in itertools.product(seen, repeat=n))
+        for action, history in zip(policy[:_MOST_HISTORIES], histories, strict=False):
+            label = _label(names.along(f"A{agent}"), action)
+            typer.echo(plain(f"  {' '.join(history) or '(none)'}: {label}"))
+        if len(policy) > _MOST_HISTORIES:
+            typer.echo(f"  and {len(policy) - _MOST_HISTORIES:,} more, which tab.solve returns")
 
 
 def _rounded(bound: Any, direction: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl_tab.io._numbers import Words
-from jaxrl_tab.models.names import Names, describe
+from jaxrl_tab.models.names import GameNames, Names, describe
 
 MOST_ENTRIES = 2**27
 MOST_REWARD_TERMS = 2**31
@@ -40,13 +40,18 @@ def excess(states: int, actions: int, observations: int) -> str | None:
 
 
 def distributions(
-    words: Words, what: str, entries: Entries, shape: Sequence[int], axes: str, names: Names
+    words: Words,
+    what: str,
+    entries: Entries,
+    shape: Sequence[int],
+    axes: Sequence[str],
+    names: Names | GameNames,
 ) -> np.ndarray:
-    """The table, whose rows along the last axis must sum to 1. `axes` names the others."""
+    """The table, which must sum to 1 over all but its first axes. `axes` names those."""
     table = np.zeros(shape)
     for index, entry in _in_order(entries):
         table[_slices(index)] = entry.value
-    totals = table.sum(-1)
+    totals = table.reshape(*shape[: len(axes)], -1).sum(-1)
     for row in np.argwhere(abs(totals - 1) > SLACK * (1 + 1e-9))[:1].tolist():
         subject = what + f" of {describe(names, row, axes)}" * bool(row)
         setters = [
@@ -106,6 +111,33 @@ def transition_rewards(words: Words, entries: Entries, observations: np.ndarray)
             table[where] = np.where(written[where] < word, value, base[where])
         total += table * observations[:, None, :, z]
     return total
+
+
+def added_rewards(
+    words: Words, entries: Sequence[tuple[Index, Entry]], observations: np.ndarray, agents: int
+) -> np.ndarray:
+    """`[A, S, S or 1]` by MADP's rule, from `[A0, A1, …, S, Z0, Z1, …]` observations.
+
+    A number for every next state and observation replaces what came before. Any other is added.
+    """
+    actions, states = observations.shape[:agents], observations.shape[agents]
+    adds = [np.ndim(x.value) > 0 or set(index[agents + 1 :]) != {None} for index, x in entries]
+    paid, terms = np.zeros((*actions, states, states if any(adds) else 1)), 0
+    shape = paid.shape + observations.shape[agents + 1 :]
+    averaged = [np.ndim(x.value) > 0 or set(index[agents + 2 :]) != {None} for index, x in entries]
+    for (index, entry), average in zip(entries, averaged, strict=True):
+        counted = zip(shape if average else paid.shape, index, strict=False)
+        terms += math.prod(size for size, item in counted if item is None)
+        if terms > MOST_REWARD_TERMS:
+            words.fail(entry.word, f"the rewards take over {MOST_REWARD_TERMS:,} terms, the limit")
+    for (index, (_, value)), add, average in zip(entries, adds, averaged, strict=True):
+        where = [slice(None) if i is None else slice(i, i + 1) for i in index]
+        if average:
+            chances = observations[*where[:agents], *where[agents + 1 :]]
+            mean = (chances * value).reshape(*chances.shape[: agents + 1], -1).sum(-1)
+            value = mean[..., None, :]
+        paid[*where[: agents + 2]] = paid[*where[: agents + 2]] + value if add else value
+    return paid.reshape(-1, *paid.shape[agents:])
 
 
 def expected_rewards(paid: np.ndarray, transitions: np.ndarray) -> np.ndarray:

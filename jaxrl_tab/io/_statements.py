@@ -1,14 +1,16 @@
-"""The statements of a `.pomdp` file, and the items that they declare and name."""
+"""The statements of `.pomdp` and `.dpomdp` files, and the items that they declare and name."""
 
+import itertools
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from jaxrl_tab.io._numbers import Words, plain_words
+from jaxrl_tab.io._numbers import Chosen, Words, plain_words
 
 TABLES = ("t", "o", "r")
 SETS = ("states", "actions", "observations")
 _KEYWORDS = {*TABLES, *SETS, "discount", "values", "start"}
+_EXPECTED = "discount, values, states, actions, observations, start, T, O or R"
 _LISTS = ("include", "exclude")
 _INDEX = re.compile(r"[0-9]{1,100}")
 _NOT_A_NAME = re.compile(r"\*|[-+.0-9][-+./0-9eE]*")
@@ -20,7 +22,8 @@ class Statement(NamedTuple):
     keyword: str
     """In lower case."""
     word: int
-    items: range
+    items: Sequence[Any]
+    """A position for each, or in a `.dpomdp` file a range of them."""
     body: range
 
 
@@ -40,9 +43,7 @@ def statements(words: Words) -> Iterator[Statement]:
         if keyword == "start" and text[colon].lower() in _LISTS:
             keyword, colon = f"start {text[colon].lower()}", colon + 1
         elif keyword not in _KEYWORDS:
-            words.refuse(
-                at, "is not discount, values, states, actions, observations, start, T, O or R"
-            )
+            words.refuse(at, f"is not {_EXPECTED}")
         if colon >= size or text[colon] != ":":
             words.refuse(at, "must be followed by a colon")
         first = colon + 1
@@ -56,6 +57,43 @@ def statements(words: Words) -> Iterator[Statement]:
             end -= 1
         yield Statement(keyword, at, range(first, begin, 2), range(begin, end))
         at = end
+
+
+def line_statements(words: Words) -> Iterator[Statement]:
+    """Those of a `.dpomdp` file, where each line with a colon begins one.
+
+    The items of a header are its lines.
+    """
+    text, ends = words.words, itertools.accumulate(len(x.split()) for x in words.text.split("\n"))
+    groups: list[list[range]] = []
+    for line in filter(None, itertools.starmap(range, itertools.pairwise([0, *ends]))):
+        if not groups or ":" in text[line.start : line.stop]:
+            groups.append([])
+        groups[-1].append(line)
+    for head, *lines in groups:
+        at, end = head.start, (lines or [head])[-1].stop
+        colons = [i for i in head if text[i] == ":"]
+        keyword = " ".join(text[at : colons[0] if colons else at + 1]).lower()
+        if keyword not in (*_KEYWORDS, "agents", "start include", "start exclude"):
+            if text[at].lower() not in (*_KEYWORDS, "agents"):
+                words.refuse(at, f"is not agents, {_EXPECTED}")
+            colons = []
+        if not colons:
+            words.refuse(at, "must be followed by a colon")
+        rest = range(colons[-1] + 1, head.stop)
+        fields = [range(first + 1, last) for first, last in itertools.pairwise(colons)]
+        if keyword not in TABLES:
+            if fields:
+                words.refuse(at, "takes one colon; give each statement a line of its own")
+            yield Statement(keyword, at, [x for x in (rest, *lines) if x], range(rest.start, end))
+        elif fields:
+            # Otherwise `T: a : s : 0 1` would pass for a row.
+            if len(rest) > 1 or (rest and lines):
+                Chosen(words, range(head.stop, end)).numbers()  # A stray line is a likelier cause.
+                words.fail(at, "a colon must precede a number, and a row starts on the next line")
+            yield Statement(keyword, at, fields, range(rest.start, end))
+        else:  # After a lone joint action, the colon may be left out.
+            yield Statement(keyword, at, [rest], range(head.stop, end))
 
 
 class Items:

@@ -13,10 +13,12 @@ from jax.typing import DTypeLike
 
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.io._text import FormatError
+from jaxrl_tab.io.dpomdp_reader import read_dpomdp
 from jaxrl_tab.io.nfg import read_nfg, write_nfg
 from jaxrl_tab.io.policies import read_alpha, read_graph, write_alpha, write_graph
 from jaxrl_tab.io.pomdp_reader import read_pomdp
-from jaxrl_tab.io.pomdp_writer import write_pomdp
+from jaxrl_tab.io.pomdp_writer import write_dpomdp, write_pomdp
+from jaxrl_tab.models.decpomdp import DecPOMDP
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.operator import OperatorMDP
@@ -35,6 +37,7 @@ _FORMATS = {
     ".nfg": _Format((NormalFormGame,), read_nfg, write_nfg),
     ".pomdp": _Format((POMDP,), read_pomdp, write_pomdp),
     ".mdp": _Format((MDP, SparseMDP, OperatorMDP), read_pomdp, write_pomdp),
+    ".dpomdp": _Format((DecPOMDP,), read_dpomdp, write_dpomdp),
     ".alpha": _Format((AlphaVectors, Planned), read_alpha, write_alpha),
     ".pg": _Format((Controller,), read_graph, write_graph),
 }
@@ -47,6 +50,7 @@ def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any
     |---|---|---|
     | `.nfg` | Gambit's strategic games | `NormalFormGame` |
     | `.pomdp`, `.mdp` | Cassandra's models | `POMDP`, or `MDP` if it has no observations |
+    | `.dpomdp` | The MADP toolbox's teams | `DecPOMDP` |
     | `.alpha` | pomdp-solve's value functions | `pomdp.AlphaVectors` |
     | `.pg` | pomdp-solve's policy graphs | `pomdp.Controller` |
 

@@ -1,12 +1,14 @@
-"""Write `.pomdp` and `.mdp` files in the strict grammar of pomdp-solve.
+"""Write `.pomdp`, `.mdp` and `.dpomdp` files, in the strict grammars of pomdp-solve and MADP.
 
 The statements give a model with the same optimal values. Notes give back what they cannot say.
 """
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_tab.io._entries import excess, renormalise
@@ -14,14 +16,15 @@ from jaxrl_tab.io._notes import write_notes
 from jaxrl_tab.io._numbers import format_rows
 from jaxrl_tab.io._saving import checked
 from jaxrl_tab.io._statements import SETS
+from jaxrl_tab.models.decpomdp import DecPOMDP, joined
 from jaxrl_tab.models.mdp import MDP
-from jaxrl_tab.models.names import Names
+from jaxrl_tab.models.names import GameNames, Names
 from jaxrl_tab.models.operator import OperatorMDP
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.sparse import SparseMDP
 
 _NAME = re.compile(
-    r"(?!(?:discount|values|states|actions|observations|start|include|exclude|reward|cost"
+    r"(?!(?:agents|discount|values|states|actions|observations|start|include|exclude|reward|cost"
     r"|uniform|identity|reset|T|O|R)\Z)[A-Za-z][A-Za-z0-9_-]*"
 )
 
@@ -35,11 +38,9 @@ def write_pomdp(model: POMDP | MDP | SparseMDP | OperatorMDP) -> bytes:
     hidden, notes = isinstance(x, POMDP), dict[str, Any]()
     lines, labels = [f"discount: {_words(x.discount)[0]}\nvalues: reward\n"], []
     for kind, size in zip(SETS[: 2 + hidden], sizes, strict=False):
-        names = getattr(x.names or Names(), kind)
-        if names and (len(set(names)) < size or not all(map(_NAME.fullmatch, names))):
-            notes[kind], names = names, None
-        lines.append(f"{kind}: {' '.join(names) if names else size}\n")
-        labels.append(names or list(map(str, range(size))))
+        declaration, own = _declared(kind, getattr(x.names or Names(), kind), size, notes)
+        lines.append(f"{kind}: {declaration}")
+        labels.append(own)
     states, actions, *seen = labels
 
     transitions, paid = _plain_tables(x, notes)
@@ -58,6 +59,42 @@ def write_pomdp(model: POMDP | MDP | SparseMDP | OperatorMDP) -> bytes:
     reached = states if "transition_rewards" in notes else ["*"]
     lines += _scalars("R", paid.swapaxes(0, 1), [actions, states, reached], " : *" * hidden)
     return (write_notes(notes) + "".join(lines)).encode()
+
+
+def write_dpomdp(model: DecPOMDP) -> bytes:
+    sets = {"actions": model.num_actions, "observations": model.num_observations}
+    if cause := excess(model.num_states, *map(math.prod, sets.values())):
+        raise ValueError(cause)
+    x, names = jax.tree.map(np.asarray, checked(model).joint()), model.names or GameNames()
+    notes: dict[str, Any] = {k: vars(names)[k] for k in ("title", "comment") if vars(names)[k]}
+    declaration, states = _declared("states", names.states, x.num_states, notes)
+    start = "uniform" if x.initial is None else " ".join(_words(_normalised(x.initial)))
+    lines = [
+        f"agents: {_declared('agents', names.players, model.num_agents, notes)[0]}",
+        f"discount: {_words(x.discount)[0]}\nvalues: reward\n",
+        f"states: {declaration}start:\n{start}\n",
+    ]
+    labels = []
+    for kind, sizes in sets.items():
+        given = enumerate(zip(vars(names)[kind] or [None] * len(sizes), sizes, strict=True))
+        declared = [_declared(f"{kind}_{agent}", *own, notes) for agent, own in given]
+        lines += [f"{kind}:\n", *(line for line, _ in declared)]
+        labels.append(joined([own for _, own in declared]))
+    (actions, seen), (transitions, paid) = labels, _plain_tables(x, notes)
+    lines += _distributions("T", transitions.swapaxes(0, 1), [actions, states, states], " :")
+    lines += _distributions("O", _normalised(x.observations), [actions, states, seen], " :")
+    reached = states if "transition_rewards" in notes else ["*"]
+    lines += _scalars("R", paid.swapaxes(0, 1), [actions, states, reached], " : * :")
+    return (write_notes(notes) + "".join(lines)).encode()
+
+
+def _declared(
+    kind: str, names: Sequence[str] | None, size: int, notes: dict[str, Any]
+) -> tuple[str, Sequence[str]]:
+    """The line that declares a set, and its labels. Names that it cannot hold go to `notes`."""
+    if names and (len(set(names)) < size or not all(map(_NAME.fullmatch, names))):
+        notes[kind], names = names, None
+    return f"{' '.join(names) if names else size}\n", names or list(map(str, range(size)))
 
 
 def _plain_tables(x: Any, notes: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -122,14 +159,14 @@ def _normalised(table: np.ndarray) -> np.ndarray:
 
 
 def _distributions(
-    keyword: str, table: np.ndarray, labels: Sequence[Sequence[str]]
+    keyword: str, table: np.ndarray, labels: Sequence[Sequence[str]], ending: str = ""
 ) -> Iterator[str]:
     """A matrix for each action, unless a line for each entry would be shorter."""
     if 8 * np.count_nonzero(table) < table.size:
-        yield from _scalars(keyword, table, labels)
+        yield from _scalars(keyword, table, labels, ending)
     else:
         for action, matrix in zip(labels[0], table, strict=True):
-            yield f"\n{keyword}: {action}\n{format_rows(matrix)}"
+            yield f"\n{keyword}: {action}{ending}\n{format_rows(matrix)}"
 
 
 def _scalars(

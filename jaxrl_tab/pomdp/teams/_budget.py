@@ -22,9 +22,11 @@ class Budget:
         check_table(entries if held is None else held)
         self.steps += 1 + entries // ENTRIES_PER_STEP
         if self.steps > self._most:
-            _refuse(f"more than {self._most:,} steps", "raise max_steps or tol, or ")
+            _refuse(
+                f"more than {self._most:,} steps", "allow it more steps, a time limit or a tol, or "
+            )
         if self._clock.expired:
-            _refuse(f"more than {self._seconds:g} seconds", "raise time_limit or tol, or ")
+            _refuse(f"more than {self._seconds:g} seconds", "allow it more time or a tol, or ")
 
 
 def check_table(entries: int) -> None:
@@ -32,17 +34,8 @@ def check_table(entries: int) -> None:
         _refuse(f"a table of {entries:.3g} entries, and the limit is {MOST_ENTRIES:,}", "")
 
 
-class TooLarge(ValueError):
-    def __init__(self, need: str, remedy: str) -> None:
-        super().__init__(need, remedy)
-        self.need, self.remedy = need, remedy
-
-    def __str__(self) -> str:
-        return (
-            f"the search for an optimal joint policy needs {self.need}; {self.remedy}"
-            "use JESP, tab.pomdp.teams.jesp, which finds good ones at longer horizons"
-        )
-
-
 def _refuse(need: str, remedy: str) -> NoReturn:
-    raise TooLarge(need, remedy)
+    raise ValueError(
+        f"the search for an optimal joint policy needs {need}; {remedy}"
+        "use JESP, tab.pomdp.teams.jesp, which finds good ones at longer horizons"
+    )

@@ -16,7 +16,10 @@ from jaxrl_tab.pomdp.teams._responses import Team
 
 _CHUNK_ENTRIES = 2**19
 _MOST_ENUMERATED = 2**27
-_DROPPED_BITS = 12
+_HASHING = 100
+"""The entries that take as long as looking up one belief."""
+
+_DROPPED_BITS = 10
 """Of the 52 in a float64. Beliefs that agree in the others are one."""
 
 
@@ -36,14 +39,8 @@ def heuristic(team: Team, joint: Tables, last_rewards: np.ndarray, budget: Budge
     actions, states, seen = joint.observations.shape
     layers, links = [joint.initial[None]], []
     for _ in range(team.horizon - 2):
-        budget.spend(len(layers[-1]) * joint.observations.size)
-        moved = np.tensordot(layers[-1], joint.transitions, 1)
-        later = np.multiply(moved[:, :, None], joint.observations.swapaxes(1, 2)[None], order="C")
-        chances = later.sum(-1)
-        beliefs, places = _distinct(later[chances > 0] / chances[chances > 0, None])
-        successors = np.zeros(chances.shape, np.int32)
-        successors[chances > 0] = places
-        layers.append(beliefs if len(beliefs) else layers[0])
+        beliefs, chances, successors = _next_layer(layers[-1], joint, budget)
+        layers.append(beliefs)
         links.append((chances, successors))
 
     # The last step's values are linear in the belief, so its beliefs are never listed.
@@ -78,10 +75,22 @@ def _method(team: Team, games: int) -> tuple[Callable[[np.ndarray], np.ndarray],
     return (_rules.enumerated, size) if affordable else (_rules.relaxed, payoffs)
 
 
-def _distinct(beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different rows, and where each row is among them."""
-    rounded = (beliefs.view(np.int64) + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
-    keys = rounded.view(f"V{8 * beliefs.shape[1]}").ravel().tolist()
+def _next_layer(beliefs: np.ndarray, joint: Tables, budget: Budget) -> tuple[np.ndarray, ...]:
+    """The distinct beliefs one step on, and `[B, A, Z]` each observation's chance and belief."""
+    shown, states = joint.observations.swapaxes(1, 2), len(joint.initial)
+    shape = (len(beliefs), *shown.shape[:2])
+    budget.spend(math.prod(shape) * states, held=max(math.prod(shape), shown.size))
+    chances, successors = np.empty(shape), np.zeros(shape, np.int32)
     known: dict[bytes, int] = {}
-    places = np.array([known.setdefault(key, len(known)) for key in keys], int)
-    return beliefs[np.unique(places, return_index=True)[1]], places
+    width = 1 + _CHUNK_ENTRIES // shown.size
+    for part in (slice(i, i + width) for i in range(0, len(beliefs), width)):
+        later = np.tensordot(beliefs[part], joint.transitions, 1)[:, :, None] * shown[None]
+        chances[part] = later.sum(-1)
+        possible = chances[part] > 0
+        bits = (later[possible] / chances[part][possible, None]).view(np.int64)
+        budget.spend(len(bits) * _HASHING, held=len(known) * states)
+        rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
+        keys = np.ascontiguousarray(rounded).view(f"V{8 * states}").ravel().tolist()
+        successors[part][possible] = [known.setdefault(key, len(known)) for key in keys]
+    distinct = np.frombuffer(b"".join(known)).reshape(-1, states) if known else beliefs[:1]
+    return distinct, chances, successors
