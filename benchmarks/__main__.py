@@ -34,6 +34,7 @@ _SUITES = (
     "pomdp_policies",
     "pomdp_files",
     "predictive_states",
+    "abstraction",
 )
 _INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
 _COLUMNS = (

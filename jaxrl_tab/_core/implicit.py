@@ -11,10 +11,11 @@ from jax.interpreters import ad, batching, mlir
 
 def partial_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     """The tangent of `function(primal)`, with no work for leaves whose tangent is symbolic zero."""
-    return _jvp(function, primal, jax.tree.leaves(tangent))[1]
+    return leafwise_jvp(function, primal, jax.tree.leaves(tangent))[1]
 
 
-def _jvp(function: Callable[[Any], Any], primal: Any, tangents: Sequence[Any]) -> Any:
+def leafwise_jvp(function: Callable[[Any], Any], primal: Any, tangents: Sequence[Any]) -> Any:
+    """The value and that tangent, from the tangents of the leaves."""
     leaves, structure = jax.tree.flatten(primal)
     moving = [i for i, x in enumerate(tangents) if not _is_zero(x)]
 
@@ -51,7 +52,7 @@ def own_value(function: Callable[..., Any], primals: Sequence[Any], *static: Any
 
 
 def _kept_jvp(operands: Any, tangents: Any, *, function: Any, count: int) -> Any:
-    values, slopes = _jvp(function, list(operands[count:]), tangents[count:])
+    values, slopes = leafwise_jvp(function, list(operands[count:]), tangents[count:])
     return values, [ad.Zero(jax.typeof(x)) if _is_zero(x) else x for x in slopes]
 
 

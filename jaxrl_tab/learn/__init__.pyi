@@ -1,10 +1,11 @@
-from . import approx, bandits, features, games
+from . import approx, bandits, bayes, features, games, search
 from .control import DoubleQLearning, ExpectedSarsa, QLearning, Sarsa
 from .environment import Environment
 from .exploration import UCB1, Boltzmann, Choice, EpsilonGreedy, Exploration, Optimism
 from .fixed import FixedPolicy
 from .logs import collect, replay
 from .model_based import CertaintyEquivalence, RMax
+from .options import IntraOptionQLearning, SMDPQLearning
 from .prediction import TD, KStepTD, MonteCarlo, TDLambda, batch_td
 from .protocol import Agent, Task, Transition
 from .rates import ByVisits, Harmonic, InverseSqrt, Polynomial
@@ -28,6 +29,7 @@ __all__ = [
     "Exploration",
     "FixedPolicy",
     "Harmonic",
+    "IntraOptionQLearning",
     "InverseSqrt",
     "KStepTD",
     "MonteCarlo",
@@ -36,6 +38,7 @@ __all__ = [
     "QLambda",
     "QLearning",
     "RMax",
+    "SMDPQLearning",
     "Sarsa",
     "SarsaLambda",
     "TDLambda",
@@ -45,9 +48,11 @@ __all__ = [
     "approx",
     "bandits",
     "batch_td",
+    "bayes",
     "collect",
     "features",
     "games",
     "replay",
+    "search",
     "train",
 ]

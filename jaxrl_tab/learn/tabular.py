@@ -30,7 +30,7 @@ class Table(NamedTuple):
         return Choice(values, _actions.all_if_none(legal, len(values)), tries, self.outlook)
 
 
-def initial_field(axes: str | None) -> Any:
+def initial_field(axes: str | tuple[str, ...] | None) -> Any:
     """A table of first estimates. It may be a solution's, with -inf for the illegal actions."""
 
     def usable(table: Any) -> Any:

@@ -10,6 +10,7 @@ from jaxrl_tab.mdp.operators import (
     greedy_policy,
     q_values,
 )
+from jaxrl_tab.mdp.options import semi_mdp, subgoal_options, with_primitives
 from jaxrl_tab.mdp.planners import modified_policy_iteration, policy_iteration, value_iteration
 from jaxrl_tab.mdp.programs import linear_program
 from jaxrl_tab.mdp.shaping import affine_rewards, shape_rewards
@@ -33,11 +34,14 @@ __all__ = [
     "occupancy",
     "policy_iteration",
     "q_values",
+    "semi_mdp",
     "shape_rewards",
     "simulate",
     "stationary_distribution",
+    "subgoal_options",
     "successor_features",
     "transition_matrix",
     "value_iteration",
     "whittle_indices",
+    "with_primitives",
 ]

@@ -3,13 +3,16 @@
 import dataclasses
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.structured import Declared, Structured
+from jaxrl_tab.models.validation import normalised_policy, policy_faults
 
 _AXES = ("option", "S")
 
@@ -36,8 +39,10 @@ class Options(Structured):
             policy=as_array("policy", self.policy),
             stopping=as_array("stopping", self.stopping, floating=True),
         )
-        if getattr(self.stopping, "dtype", float) == bool or _are_integers(self.stopping):
-            vars(self)["stopping"] = self.stopping.astype(float)
+        if isinstance(self.stopping, Array) and not jnp.issubdtype(
+            self.stopping.dtype, jnp.floating
+        ):
+            vars(self)["stopping"] = self.stopping * 1.0
         self.check()
 
     def kinds(self) -> Mapping[str, str]:
@@ -54,9 +59,29 @@ class Options(Structured):
         return self.initiation.shape[-2]
 
     def faults(self) -> list[Fault]:
-        outside = ~((self.stopping >= 0) & (self.stopping <= 1))
-        message = "the stopping probability of {place} is {value:g}, but must be from 0 to 1"
-        return [Fault(outside, message, self.stopping, _AXES)]
+        return [_stopping_fault(self.stopping)]
+
+
+def _stopping_fault(stopping: Array) -> Fault:
+    message = "the stopping probability of {place} is {value:g}, but must be from 0 to 1"
+    return Fault(~((stopping >= 0) & (stopping <= 1)), message, stopping, _AXES)
+
+
+def option_faults(initiation: Array, policy: Array, stopping: Array, live: Array) -> list[Fault]:
+    """The rules for one set of options, in a model with these `[S, A]` live actions."""
+    idle = ~(initiation | (stopping < 1)) | ~live.any(1)[None]
+    faults = jax.vmap(lambda own, x: list(policy_faults(own, live, x)))(policy, idle)
+    return [
+        _stopping_fault(stopping),
+        *(dataclasses.replace(x, axes=(*_AXES, "A")) for x in faults),
+    ]
+
+
+def action_chances(policy: Array, live: Array, dtype: DTypeLike) -> Array:
+    """`[K, S, A]` normalised probabilities, whatever was given where an option does not act."""
+    if _are_integers(policy):
+        return jax.nn.one_hot(policy, live.shape[1], dtype=dtype)
+    return jax.vmap(normalised_policy, (0, None))(policy.astype(dtype), live)
 
 
 def _are_integers(array: Array) -> bool:

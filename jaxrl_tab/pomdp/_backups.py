@@ -12,8 +12,8 @@ from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.precision import contract, relative_tolerance
 from jaxrl_tab.pomdp._points import successors
 from jaxrl_tab.pomdp._sweeps import (
+    nudged,
     remainder,
-    rounding,
     rounding_rate,
 )
 from jaxrl_tab.pomdp._tables import Tables
@@ -47,12 +47,11 @@ class _Backups:
 
     def apply(self, actions: Array, links: Array, vectors: Array) -> Array:
         """The values of those plans, rounded down."""
-        model = self.model
+        model, vectors = self.model, nudged(-self.rate, vectors)
         arrived = (model.observations.mT[actions] * vectors[links]).sum(1)
         taken = jax.nn.one_hot(actions, model.rewards.shape[1], dtype=vectors.dtype)
         later = contract("nat,sat->ns", taken[:, :, None] * arrived[:, None], model.transitions)
-        rewards = model.rewards.T[actions]
-        return rewards + model.discount * later - rounding(self.rate, rewards, vectors)
+        return nudged(-self.rate, model.rewards.T)[actions] + model.discount * later
 
     def looped(self, actions: Array, links: Array, vectors: Array) -> tuple[Array, Array]:
         """Sweep as a controller. Its values are at least the vectors plus the number."""
@@ -67,10 +66,11 @@ class _Backups:
         looped, rest = self.looped(actions, links, backed)
         every = jnp.concatenate([looped + jnp.maximum(rest, 0), backed, plans.vectors])
         values = contract("ms,ns->mn", every, self.beliefs)
-        kept, gain = values.argmax(0), (values.max(0) - values[-len(backed) :].max(0)).max()
-        share = jnp.maximum(relative_tolerance(gain.dtype) * (1 - self.model.discount), self.rate)
+        kept, gains = values.argmax(0), values.max(0) - values[-len(backed) :].max(0)
+        share = jnp.maximum(relative_tolerance(gains.dtype) * (1 - self.model.discount), self.rate)
         actions = jnp.concatenate([actions, actions, plans.actions])[kept]
-        settled = ~(gain > share * jnp.abs(values.max(0)).max())
+        sizes = (jnp.abs(every[kept]) * self.beliefs).sum(1)
+        settled = ~(gains > share * jnp.maximum(sizes, sizes[0])).any()
         return Plans(every[kept], actions, plans.steps + 1, settled)
 
 

@@ -1,6 +1,5 @@
 """The fast informed bound of one POMDP."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -16,8 +15,10 @@ from jaxrl_tab.mdp._search.plan import Plan
 from jaxrl_tab.mdp.planners import SWEEP_LIMIT
 from jaxrl_tab.models.operator import OperatorMDP
 from jaxrl_tab.models.validation import prepare
-from jaxrl_tab.pomdp._sweeps import discounted, remainder, rounding, rounding_rate
+from jaxrl_tab.pomdp._sweeps import discounted, nudged, remainder, rounding_rate
 from jaxrl_tab.pomdp._tables import Tables
+
+_BLUR = 1e-20
 
 
 class Informed(NamedTuple):
@@ -27,15 +28,27 @@ class Informed(NamedTuple):
     settled: Array
 
 
-def _later(model: Tables, vectors: Array) -> Array:
-    """`[A, S]` Σ_z max_a′ Σ_s′ P(s′|s,a)·O(z|a,s′)·α(a′,s′)."""
-    seen = model.observations[:, :, None, :] * vectors.T[None, :, :, None]
-    return contract("sat,atbz->asbz", model.transitions, seen).max(2).sum(2)
+def _offers(transitions: Array, observations: Array, vectors: Array) -> Array:
+    """`[A, S, A′, Z]` Σ_s′ P(s′|s,a)·O(z|a,s′)·α(a′,s′)."""
+    seen = observations[:, :, None, :] * vectors.T[None, :, :, None]
+    return contract("sat,atbz->asbz", transitions, seen)
 
 
-def _backup(model: Tables, rate: Array, vectors: Array) -> Array:
-    rewards = model.rewards.T
-    return rewards + model.discount * _later(model, vectors) + rounding(rate, rewards, vectors)
+def _later(model: Tables, vectors: Array, guide: Array | None = None) -> Array:
+    """`[A, S]` the sum over z of the offer of a′, where a′ is the best by the vectors `guide`."""
+    offers = _offers(model.transitions, model.observations, vectors)
+    if guide is None:
+        return offers.max(2).sum(2)
+    # The offers of an impossible observation tie at 0, but its derivative needs the right a′.
+    blurred = jnp.maximum(model.observations, _BLUR)
+    chosen = _offers(model.transitions, blurred, guide).argmax(2, keepdims=True)
+    return jnp.take_along_axis(offers, chosen, 2).sum((2, 3))
+
+
+def _backup(model: Tables, rate: Array, vectors: Array, guide: Array | None = None) -> Array:
+    return nudged(rate, model.rewards.T) + model.discount * _later(
+        model, nudged(rate, vectors), guide
+    )
 
 
 def bound(model: Tables, horizon: int | None) -> Informed:
@@ -43,7 +56,8 @@ def bound(model: Tables, horizon: int | None) -> Informed:
 
 
 def _over_horizon(model: Tables, horizon: int) -> Informed:
-    backup = jax.checkpoint(functools.partial(_backup, model, rounding_rate(model)))
+    rate = rounding_rate(model)
+    backup = jax.checkpoint(lambda x: _backup(model, rate, x, x))
     final = jnp.zeros_like(model.rewards.T) + model.final[None]
     _, vectors = lax.scan(lambda x, _: (backup(x),) * 2, final, length=horizon, reverse=True)
     return Informed(vectors, jnp.int32(horizon), jnp.bool_(True))
@@ -71,10 +85,8 @@ def _blank(model: Tables) -> Informed:
 
 
 def _held(parameters: tuple[Tables, Array], values: Array) -> Array:
-    """`_later` is piecewise linear, so its tangent is the expectation with its choices held."""
     model, solved = parameters
-    later = functools.partial(_later, model)
-    return jax.jvp(later, [solved], [values.reshape(solved.shape)])[1].reshape(-1, 1)
+    return _later(model, values.reshape(solved.shape), solved).reshape(-1, 1)
 
 
 def _without_end(model: Tables) -> Informed:

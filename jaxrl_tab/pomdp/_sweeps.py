@@ -27,13 +27,14 @@ def discounted(model: Tables) -> Tables:
 
 
 def rounding_rate(model: Tables) -> Array:
-    """The most that a backup is off by, as a share of its largest term. Normalising counts too."""
+    """The most that a backup is off by, normalising included, as a share of its terms' sizes."""
     terms = (model.transitions > 0).sum(2).max() + (model.observations > 0).sum(2).max()
     return (2 * terms + 6).astype(model.rewards.dtype) * roundoff(model.rewards.dtype)
 
 
-def rounding(rate: Array, rewards: Array, vectors: Array) -> Array:
-    return lax.stop_gradient(rate * (jnp.abs(rewards) + jnp.abs(vectors).max()))
+def nudged(rate: Array, terms: Array) -> Array:
+    """Moved by this signed share of each, so that a rounded mean of them errs to that side."""
+    return terms + lax.stop_gradient(rate * jnp.abs(terms))
 
 
 def remainder(model: Tables, change: Array) -> tuple[Array, Array]:

@@ -48,10 +48,9 @@ def solve(
     model = on_host(pomdp, "tab.solve on a POMDP", endless=horizon is None)
     dtype = working_dtype(*jax.tree.leaves(pomdp))
     search = Search(model, horizon, dtype, clock)
-    usual = max(_RELATIVE_GAP * search.upper.scale, 4 * search.rounding)
-    tol = usual if tol is None else _limit("tol", tol)
+    tol = None if tol is None else _limit("tol", tol)
     status, steps = _run(search, dtype, tol, most)
-    (vectors, actions), (lower, upper) = search.lower.in_full(), _bounds(search, dtype)
+    (vectors, actions), (lower, upper, _) = search.lower.in_full(), _bounds(search, dtype)
     if status != Status.CONVERGED:
         message = f"{status.name}: the value is from {lower:.6g} to {upper:.6g}, "
         message += f"a gap of {upper - lower:.3g}; {_REMEDIES[status]}"
@@ -76,15 +75,18 @@ def _limit(name: str, value: Any) -> float:
     return float(value)
 
 
-def _run(search: Search, dtype: np.dtype, tol: float, most: float) -> tuple[Status, int]:
+def _run(search: Search, dtype: np.dtype, asked: float | None, most: float) -> tuple[Status, int]:
     narrowest, idle = math.inf, 0
     with contextlib.suppress(OutOfTime):
         for steps in itertools.count():
-            lower, upper = _bounds(search, dtype)
+            lower, upper, size = _bounds(search, dtype)
+            tol = max(_RELATIVE_GAP * size, 4 * search.rounding) if asked is None else asked
             gap = float(upper - lower)
             if gap <= tol or gap <= 3 * search.rounding:
                 return Status.CONVERGED if gap <= tol else Status.STALLED, steps
-            cornered = not search.room or gap <= search.resolvable
+            # Below this gap, the scans may not tell better from worse.
+            resolvable = 16 * float(np.finfo(dtype).eps) * size * search.blocks.reach
+            cornered = not search.room or gap <= resolvable
             idle = idle + 1 if cornered and gap > 0.999 * narrowest else 0
             if steps >= most or idle >= _IDLE_STEPS:
                 return Status.MAX_STEPS if steps >= most else Status.STALLED, steps
@@ -93,6 +95,6 @@ def _run(search: Search, dtype: np.dtype, tol: float, most: float) -> tuple[Stat
     return Status.TIME_LIMIT, steps
 
 
-def _bounds(search: Search, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    lower, upper = search.bounds()
-    return rounded_down(lower, dtype), -rounded_down(-upper, dtype)
+def _bounds(search: Search, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, float]:
+    lower, upper, size = search.bounds()
+    return rounded_down(lower, dtype), -rounded_down(-upper, dtype), size

@@ -7,6 +7,7 @@ processes".
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -22,7 +23,6 @@ from jaxrl_tab.pomdp._sweeps import (
     at_start,
     checked_steps,
     horizon_rules,
-    rounding,
     rounding_rate,
 )
 from jaxrl_tab.pomdp._tables import Tables, tables
@@ -92,7 +92,9 @@ def _from_mdp(sign: int, horizon: int | None, pomdp: POMDP, values: Array, *fact
 
 def _widened(horizon: int | None, sign: int, pomdp: POMDP, values: Array, **facts: Any) -> Bound:
     model, vectors = tables(pomdp), values.mT
-    margin = facts["error"] + rounding(rounding_rate(model), vectors, finite(vectors))
+    # The error bound covers the rounding only of the actions that may be the best.
+    rounding = rounding_rate(model) * (jnp.abs(vectors) + jnp.abs(finite(vectors)).max())
+    margin = jax.lax.stop_gradient(facts["error"] + rounding)
     return _bound(horizon, model, vectors + sign * margin, facts["steps"], facts["status"])
 
 

@@ -27,7 +27,7 @@ from jaxrl_tab.pomdp._sequences.data import (
     index_faults,
     live_steps,
 )
-from jaxrl_tab.pomdp._tables import tables
+from jaxrl_tab.pomdp._tables import Tables, tables
 
 _AXES = {"transitions": ("S", "A", "S"), "observations": ("A", "S", "Z"), "initial": ("S",)}
 _MOST_STEPS = 10**6
@@ -73,6 +73,7 @@ def fit_em(
     observations: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
+    ended: ArrayLike | None = None,
     rewards: ArrayLike | None = None,
     sizes: tuple[int, int, int] | None = None,
     discount: Any = None,
@@ -91,6 +92,7 @@ def fit_em(
         start: Models to start from, or keys to draw them with. A batch is a batch of restarts.
         actions, observations: `[..., N, T]` indices: N sequences of one process.
         lengths: `[..., N]` how many steps of each count. The others may hold anything.
+        ended: `[..., N]` bool, whether each reached a terminal state. A model with any needs it.
         rewards: `[..., N, T]`. If given, R is fitted by least squares on the smoothed beliefs.
         sizes: With keys, the numbers of states, actions and observations.
         discount: That of the result: by default the starting model's, or 0.95 with keys.
@@ -110,6 +112,9 @@ def fit_em(
     if unknown := fixed.union(prior if isinstance(prior, dict) else ()) - set(_AXES):
         raise ValueError(f"fixed and prior can name {', '.join(_AXES)}, but not {unknown.pop()!r}")
     given = given_sequences(actions, observations, lengths, ("sequence", "step"))
+    if ended is not None and pomdp.terminal is None:
+        raise TypeError("ended= needs a starting POMDP with terminal states")
+    given["ended"] = Given(ended, ("sequence",), False, "mask")
     given["the rewards"] = Given(rewards, ("sequence", "step"))
     for field, axes in _AXES.items():
         own = prior.get(field) if isinstance(prior, dict) else prior
@@ -152,6 +157,9 @@ def _random_models(keys: Array, sizes: tuple[int, ...]) -> POMDP:
 
 def _rules(_: Any, pomdp: POMDP, **given: Array) -> list[Fault]:
     faults, lengths = index_faults(pomdp, given), given.get("the lengths")
+    if pomdp.terminal is not None and "ended" not in given:
+        message = "{place} is terminal, so give ended=, which says whether each sequence terminated"
+        faults.append(Fault(pomdp.terminal, message, pomdp.terminal))
     if (rewards := given.get("the rewards")) is not None:
         broken = ~jnp.isfinite(rewards) & (lengths is None or live_steps(rewards.shape[1], lengths))
         faults.append(
@@ -162,6 +170,22 @@ def _rules(_: Any, pomdp: POMDP, **given: Array) -> list[Fault]:
             message = f"the prior for {field} holds {{value}}, but must be finite and at least 0"
             faults.append(Fault(~(jnp.isfinite(prior) & (prior >= 0)), message, prior, axes))
     return faults
+
+
+def _with_endings_seen(pomdp: Any, clean: Tables, prior: Array, given: dict[str, Array]) -> Any:
+    """A terminal state shows z + Z in place of z. Or else only going on would be evidence."""
+
+    def split(table: Array) -> Array:
+        sides = (~pomdp.terminal, pomdp.terminal)
+        return jnp.concatenate([table * side[None, :, None] for side in sides], 2)
+
+    data = Sequences.of(clean.initial, given)
+    last = jnp.arange(data.actions.shape[1], dtype=jnp.int32)[None] == data.lengths[:, None] - 1
+    shown = data.observations + pomdp.num_observations * (last & given["ended"][:, None]).astype(
+        jnp.int32
+    )
+    clean = clean._replace(observations=split(clean.observations))
+    return clean, split(prior), given | {"the observations": shown}
 
 
 def _fit(settings: ascent.Settings, pomdp: POMDP, **given: Array) -> Fit:
@@ -175,6 +199,8 @@ def _fit(settings: ascent.Settings, pomdp: POMDP, **given: Array) -> Fit:
     ]
     terminal = False if pomdp.terminal is None else pomdp.terminal[:, None, None]
     priors[0] = jnp.where(terminal, 0, priors[0])
+    if "ended" in given:
+        clean, priors[1], given = _with_endings_seen(pomdp, clean, priors[1], given)
     model = Model.of(clean)
     found = ascent.climb(
         settings,
@@ -187,6 +213,7 @@ def _fit(settings: ascent.Settings, pomdp: POMDP, **given: Array) -> Fit:
         ),
     )
     moves, seen, initial = found.parameters
+    seen = seen.reshape(len(seen), -1, pomdp.num_observations, pomdp.num_states).sum(1)
     staying = jnp.eye(pomdp.num_states, dtype=moves.dtype)[:, None]
     changes: dict[str, Any] = {
         "transitions": jnp.where(terminal, staying, moves.swapaxes(0, 1)),

@@ -46,8 +46,8 @@ def value_iteration(
         pomdp: One model.
         horizon: The number of steps, after which `terminal_values` are paid. Without one, the
             discount must be below 1.
-        tol: The gap to reach. The default is 1e-4 of the largest value (1e-9 in float64), or the
-            rounding floor if that is higher. A larger one needs fewer vectors.
+        tol: The gap to reach. The default is 1e-4 of the largest value of a first state (1e-9 in
+            float64), or the rounding floor if that is higher. A larger one needs fewer vectors.
         max_steps: Without a horizon, the most exact backups to make. The default is 1000.
         max_vectors: The most vectors in any pruned set. For each, a set may have 100 before it is
             pruned, and the matrix games that prune one backup may have 2¹⁵ payoffs in all.

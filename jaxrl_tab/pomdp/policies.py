@@ -175,20 +175,23 @@ class Bound(Planned):
     start_value: Array
 
 
-def act(policy: Planned | AlphaVectors, belief: ArrayLike, *, time: Any = None) -> Array:
-    """The action `[...]` of the vector that is best at each belief `[..., S]`."""
+def act(policy: Planned | AlphaVectors, belief: Any, *, time: Any = None) -> Array:
+    """The action `[...]` of the vector that is best at each belief: `[..., S]`, or a `Belief`."""
     return _consult(policy, belief, time)[0]
 
 
-def value(policy: Planned | AlphaVectors, belief: ArrayLike, *, time: Any = None) -> Array:
+def value(policy: Planned | AlphaVectors, belief: Any, *, time: Any = None) -> Array:
     """maxᵢ αᵢ·b `[...]` at each belief `[..., S]`."""
     return _consult(policy, belief, time)[1]
 
 
-def _consult(policy: Any, belief: ArrayLike, time: Any) -> tuple[Array, Array]:
+def _consult(policy: Any, belief: Any, time: Any) -> tuple[Array, Array]:
     if not isinstance(policy, Planned | AlphaVectors):
         raise TypeError(f"expected a pomdp.Solution or AlphaVectors, not {type(policy).__name__}")
     vectors = policy.at(time) if isinstance(policy, Planned) else policy
+    if belief is None:
+        raise TypeError("the belief is None; a model without `initial` starts from the uniform one")
+    belief = getattr(belief, "beliefs", belief)
     task = Task(greedy, rules=_belief_rules, cleans_inputs=True)
     return run(task, policy=vectors, belief=Given(belief, ("S",)))
 

@@ -140,6 +140,26 @@ def _on_log(fit):
     return Contract(function, shares=False)
 
 
+def _options(mdp):
+    """They may all begin anywhere."""
+    stopping = jnp.stack([mdp.initial, 1 - mdp.initial], -2)
+    policy = _mixed(mdp)[..., None, :, :].repeat(2, -3)
+    return tab.mdp.Options(np.ones((2, mdp.num_states), bool), policy, stopping)
+
+
+def _semi(mdp):
+    semi = tab.mdp.semi_mdp(mdp, _options(mdp))
+    return _flat(mdp, semi.rewards, semi.continuation, semi.transitions**2)
+
+
+def _candidates(mdp):
+    """Two for each problem, which differ in their rewards."""
+    both = jax.tree.map(lambda x, rank: jnp.expand_dims(x, x.ndim - rank), mdp, mdp.ranks())
+    both = _with(both, legal=None, discount=jnp.stack([mdp.discount] * 2, -1))
+    hidden = learn.bayes.hidden_model(both, start=0)
+    return _flat(mdp, hidden.rewards, hidden.transitions)
+
+
 def _hidden(function, **options):
     return Contract(function, POMDPs(), **options)
 
@@ -156,6 +176,8 @@ def _inferred(function, field):
 
 
 _MEMORYLESS = np.float32([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [0.1, 0.1, 0.8]])
+_PRIOR = learn.bayes.Dirichlet.untied(np.ones((5, 3, 5), np.float32))
+_STEPPING = tab.mdp.Options(np.ones((1, 5), bool), np.zeros((1, 5), int), np.full((1, 5), 0.5, "f"))
 _FEATURES = learn.features.Aggregation([0, 1, 1, 2, 2], 3)
 
 
@@ -210,6 +232,7 @@ CONTRACTS = {
     "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
     "train": _trained(learn.QLearning(step_size=0.5), "q_values"),
+    "semi_mdp": Contract(_semi, shares=False),
     "filter_beliefs": _inferred(pomdp.filter_beliefs, "beliefs"),
     "smooth_beliefs": _inferred(pomdp.smooth_beliefs, "beliefs"),
     "most_likely_states": _inferred(pomdp.most_likely_states, "log_probability"),
@@ -220,6 +243,25 @@ CONTRACTS = {
 }
 
 WRAPPERS = {
+    "train-smdp": _trained(learn.SMDPQLearning(_STEPPING), steps=30),
+    "train-intra-option": _trained(learn.IntraOptionQLearning(_STEPPING)),
+    "hidden_model": Contract(_candidates, shares=False),
+    "plan_beetle": Contract(
+        lambda m: (
+            learn.bayes.plan_beetle(
+                jax.random.key(0), _PRIOR, m, histories=2, depth=2, steps=40
+            ).values
+        ),
+        shares=False,
+    ),
+    "train-posterior-sampling": Contract(
+        lambda m: (
+            learn.train(
+                jax.random.key(0), learn.bayes.PosteriorSampling(_PRIOR, m), m, steps=9, exact=False
+            ).values
+        ),
+        shares=False,
+    ),
     "update_belief": _hidden(lambda m: pomdp.update_belief(m, m.initial, 0, 1).beliefs),
     "log_likelihood": _hidden(lambda m: pomdp.log_likelihood(m, [0, 2, 1], [1, 0, 1])),
     "filter_psr-predict_psr": _hidden(_predicted, shares=False),

@@ -93,6 +93,7 @@ def test_fixed_fields_terminal_states_names_and_one_bad_restart(platform):
     *data, lengths = random_sequences(0, start, 10, 20)
     prior = {"transitions": np.ones((3, 2, 3)), "initial": np.array([[1.0] * 3, [-1.0] * 3])}
     options = {"lengths": lengths, "prior": prior, "fixed": "observations", "max_steps": 20}
+    options["ended"] = np.arange(10) % 2 == 0
     with tuned_for(platform):
         fit = jax.jit(lambda x: tab.pomdp.fit_em(x, *data, **options))(start)
     assert fit.status[1] == tab.Status.INVALID
@@ -117,3 +118,19 @@ def test_fixed_fields_terminal_states_names_and_one_bad_restart(platform):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         tab.pomdp.fit_em(jax.random.key(0), [[0, 0]], [[0, 1]], **options)
+
+
+def test_the_chance_of_ending_is_learned_from_the_sequences_that_end():
+    leaky = tab.POMDP(
+        [[[0.5, 0.5]], [[0, 1]]],
+        np.ones((1, 2, 1)),
+        [[1], [0]],
+        0.9,
+        terminal=[False, True],
+        initial=[1, 0],
+    )
+    steps = np.zeros((3, 4), int)
+    fit = tab.pomdp.fit_em(leaky, steps, steps, lengths=[2, 4, 4], ended=[True, True, False])
+    np.testing.assert_allclose(fit.pomdp.transitions[0, 0], [0.8, 0.2], rtol=1e-5)
+    with pytest.raises(tab.InvalidModelError, match="give ended="):
+        tab.pomdp.fit_em(leaky, steps, steps)

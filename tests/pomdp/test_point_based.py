@@ -87,3 +87,21 @@ def test_bad_calls_name_their_cause():
         P.act(vectors, [1, 1])
     with pytest.raises(TypeError, match="give time="):
         P.act(tab.solve(tiger, horizon=2), [1, 0])
+
+
+def test_a_ruinous_state_that_can_be_avoided_costs_no_accuracy():
+    tiger, dead = tab.problems.tiger(), np.arange(3) == 2
+    moves = np.pad(tiger.transitions, ((0, 1), (0, 1), (0, 1)))
+    moves[2], moves[:, 3] = dead, dead
+    shows = np.pad(tiger.observations, ((0, 1), (0, 1), (0, 0)), constant_values=0.5)
+    rewards = np.pad(tiger.rewards, ((0, 1), (0, 1))) - 1e6 * dead[:, None]
+    trap = tab.POMDP(moves, shows, rewards, 0.95, initial=[0.5, 0.5, 0])
+    for solver in tab.solve, P.point_based, P.value_iteration:
+        assert 19.35 < solver(trap).lower_bound < 19.3714
+
+
+def test_the_informed_bound_does_not_move_as_a_sensor_becomes_perfect():
+    def bound(accuracy):
+        return P.informed_bound(tab.problems.tiger(accuracy=accuracy), horizon=3).start_value
+
+    assert abs(jax.grad(bound)(1.0)) < 1e-3

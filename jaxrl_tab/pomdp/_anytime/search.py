@@ -29,8 +29,6 @@ class Search:
         self._node_entries = blocks.actions * blocks.signals * (blocks.width + 32)
         self.rounding = 4 * RESOLUTION * (blocks.width + blocks.signals) * largest * blocks.reach
         """It covers the float64 arithmetic, and taking beliefs that nearly agree for one."""
-        self.resolvable = 16 * np.finfo(dtype).eps * self.upper.scale * blocks.reach
-        """Below this gap, the scans may not tell better from worse."""
 
     @property
     def room(self) -> int:
@@ -38,10 +36,13 @@ class Search:
         free = MOST_ENTRIES - len(self.graph) * (self.blocks.width + 32)
         return max(0, free // max(1, self._node_entries))
 
-    def bounds(self) -> tuple[float, float]:
-        lower = self.lower.at_root() @ self.blocks.model.initial
+    def bounds(self) -> tuple[float, float, float]:
+        """The lower, the upper, and the size of the values that the gap is to be judged by."""
+        vectors, initial = self.lower.at_root(), self.blocks.model.initial
+        best = vectors[(vectors @ initial).argmax()]
         upper = self.upper.q_values[:, self.graph.root].max()
-        return lower.max() - self.rounding, upper + self.rounding
+        size = max(np.abs(best) @ initial, abs(upper))
+        return best @ initial - self.rounding, upper + self.rounding, size
 
     def _grow(self, points: np.ndarray) -> None:
         points = np.unique(points[self.graph.node_of[points] < 0])[: self.room]

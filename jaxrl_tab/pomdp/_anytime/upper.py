@@ -38,7 +38,6 @@ class UpperBound:
     def __init__(self, graph: Graph, scanner: scans.Scanner) -> None:
         self.graph, self.scanner = graph, scanner
         self.q_values = _informed(graph.blocks, scanner.clock).reshape(-1, graph.blocks.actions).T
-        self.scale = np.abs(self.q_values.max(0)[graph.blocks.real.ravel()]).max()
         self.q_values = np.hstack(
             [self.q_values, self._planes(slice(self.q_values.shape[1], None))]
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxrl_tab._core.precision import relative_tolerance, roundoff
 from jaxrl_tab.mdp._search.certificate import STALL_FRACTION
-from jaxrl_tab.pomdp._exact.backups import Plans, landmarks, prunings
+from jaxrl_tab.pomdp._exact.backups import Plans, prunings
 from jaxrl_tab.pomdp._exact.witnesses import Table
 from jaxrl_tab.pomdp._tables import Tables
 
@@ -28,7 +28,9 @@ class Accuracy:
             raise ValueError("the values may overflow float64; scale the rewards down")
 
     def see(self, plans: Plans) -> None:
-        beliefs = np.vstack([landmarks(self.model), plans.witnesses])
+        # A ruinous state that no good plan enters must not loosen the tolerance.
+        first = self.model.initial
+        beliefs = np.vstack([first, np.eye(len(first))[first > 0]])
         self.largest_value = np.abs((beliefs @ plans.vectors.T).max(1)).max()
         self.largest_entry = max(self.largest_entry, np.abs(plans.vectors).max())
 

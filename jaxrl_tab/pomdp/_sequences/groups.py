@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
-from jaxrl_tab._core.implicit import _jvp as jvp
+from jaxrl_tab._core.implicit import leafwise_jvp
 from jaxrl_tab._core.whole_batch import call_on_whole_batch, lower_locally
 from jaxrl_tab.pomdp._sequences import passes
 from jaxrl_tab.pomdp._sequences.chunk import in_lanes
@@ -140,7 +140,7 @@ def _jvp(leaves: Sequence[Array], tangents: Sequence[Any], *, plan: _Plan) -> An
         always = functools.reduce(jnp.logical_or, map(jnp.any, leaves), jnp.bool_(True))
         return plan.run([*leaves[:2], jnp.where(always, leaves[2], 0), *leaves[3:]], mode)
 
-    values, slopes = jvp(run, list(leaves), tangents)
+    values, slopes = leafwise_jvp(run, list(leaves), tangents)
     return values, [ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in slopes]
 
 
