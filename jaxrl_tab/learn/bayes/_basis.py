@@ -15,7 +15,7 @@ from jaxrl_tab.models.validation import Prepared
 def sampled_histories(
     key: Array, prior: Dirichlet, model: Prepared, count: int, depth: int
 ) -> tuple[Array, Array]:
-    """`[count, depth]` groups and outcomes. After an episode's end another begins."""
+    """`[count, depth]` groups and outcomes. Episodes begin anywhere, so that every row is met."""
 
     def draw(key: Array, weights: Array) -> Array:
         return jax.random.categorical(key, jnp.log(weights.astype(prior.counts.dtype))).astype(
@@ -25,7 +25,7 @@ def sampled_histories(
     def step(now: tuple[Array, Array], key: Array) -> Any:
         (state, counts), keys = now, jax.random.split(key, 3)
         over = (state < 0) | model.terminal[state]
-        state = jnp.where(over, draw(keys[0], jnp.where(model.terminal, 0, model.initial)), state)
+        state = jnp.where(over, draw(keys[0], ~model.terminal), state)
         action = draw(keys[1], model.legal[state])
         group = prior.groups[state, action]
         outcome = draw(keys[2], counts[group])
