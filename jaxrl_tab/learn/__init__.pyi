@@ -1,10 +1,13 @@
-from . import approx, bandits, bayes, features, games, search
+from . import approx, bandits, bayes, features, games, inverse, search
+from .coaching import Coach, advice
 from .control import DoubleQLearning, ExpectedSarsa, QLearning, Sarsa
 from .environment import Environment
 from .exploration import UCB1, Boltzmann, Choice, EpsilonGreedy, Exploration, Optimism
+from .feedback import PolicyShaping
 from .fixed import FixedPolicy
 from .logs import collect, replay
 from .model_based import CertaintyEquivalence, RMax
+from .modular import Goal, ModularLearning
 from .options import IntraOptionQLearning, SMDPQLearning
 from .prediction import TD, KStepTD, MonteCarlo, TDLambda, batch_td
 from .protocol import Agent, Task, Transition
@@ -12,6 +15,7 @@ from .rates import ByVisits, Harmonic, InverseSqrt, Polynomial
 from .results import Curves, Training
 from .traces import QLambda, SarsaLambda
 from .training import train
+from .voting import Vote, vote
 
 __all__ = [
     "TD",
@@ -21,6 +25,7 @@ __all__ = [
     "ByVisits",
     "CertaintyEquivalence",
     "Choice",
+    "Coach",
     "Curves",
     "DoubleQLearning",
     "Environment",
@@ -28,12 +33,15 @@ __all__ = [
     "ExpectedSarsa",
     "Exploration",
     "FixedPolicy",
+    "Goal",
     "Harmonic",
     "IntraOptionQLearning",
     "InverseSqrt",
     "KStepTD",
+    "ModularLearning",
     "MonteCarlo",
     "Optimism",
+    "PolicyShaping",
     "Polynomial",
     "QLambda",
     "QLearning",
@@ -45,6 +53,8 @@ __all__ = [
     "Task",
     "Training",
     "Transition",
+    "Vote",
+    "advice",
     "approx",
     "bandits",
     "batch_td",
@@ -52,7 +62,9 @@ __all__ = [
     "collect",
     "features",
     "games",
+    "inverse",
     "replay",
     "search",
     "train",
+    "vote",
 ]
