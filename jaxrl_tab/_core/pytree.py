@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxrl_tab._core.summaries import summary
+
 T = TypeVar("T")
 
 STATIC = {"static": True}
@@ -31,7 +33,7 @@ def unchecked_replace(instance: T, **changes: Any) -> T:
 
 
 def pytree(cls: type[T]) -> type[T]:
-    """Register a dataclass so that unflattening bypasses its constructor's checks."""
+    """Register a dataclass so that unflattening bypasses its constructor, and it prints briefly."""
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     static = [f.name for f in fields if f.metadata.get("static")]
     dynamic = [name for name in inspect.signature(cls).parameters if name not in static]
@@ -50,5 +52,6 @@ def pytree(cls: type[T]) -> type[T]:
         vars(instance).update(zip(dynamic + static, (*children, *metadata), strict=True))
         return instance
 
+    cls.__repr__ = summary  # type: ignore[assignment, method-assign]
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls

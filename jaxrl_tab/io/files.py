@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.typing import DTypeLike
 
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.io._text import FormatError
+from jaxrl_tab.io.archive import MOST_BYTES, read_archive, write_archive
 from jaxrl_tab.io.dpomdp_reader import read_dpomdp
 from jaxrl_tab.io.nfg import read_nfg, write_nfg
 from jaxrl_tab.io.policies import read_alpha, read_graph, write_alpha, write_graph
@@ -29,11 +29,12 @@ from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 class _Format(NamedTuple):
     holds: tuple[type, ...]
-    read: Callable[[bytes, np.dtype], Any]
+    read: Callable[[bytes, Any], Any]
     write: Callable[[Any], bytes]
 
 
 _FORMATS = {
+    ".npz": _Format((object,), read_archive, write_archive),
     ".nfg": _Format((NormalFormGame,), read_nfg, write_nfg),
     ".pomdp": _Format((POMDP,), read_pomdp, write_pomdp),
     ".mdp": _Format((MDP, SparseMDP, OperatorMDP), read_pomdp, write_pomdp),
@@ -48,6 +49,7 @@ def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any
 
     | Suffix | Format | Result |
     |---|---|---|
+    | `.npz` | This library's | Whatever was saved, with its own types unless `dtype` is given |
     | `.nfg` | Gambit's strategic games | `NormalFormGame` |
     | `.pomdp`, `.mdp` | Cassandra's models | `POMDP`, or `MDP` if it has no observations |
     | `.dpomdp` | The MADP toolbox's teams | `DecPOMDP` |
@@ -71,7 +73,10 @@ def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any
         (('Ann', 'Bob'), [[1.0], [0.75]])
     """
     path = Path(path)
-    read, dtype = _format_of(path).read, requested_dtype(dtype)
+    read = _format_of(path).read
+    dtype = None if dtype is None and read is read_archive else requested_dtype(dtype)
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise ValueError(f"{path}: it has {size:,} bytes, but the limit is {MOST_BYTES:,}")
     try:
         return read(path.read_bytes(), dtype)
     except FormatError as error:
@@ -79,8 +84,9 @@ def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any
 
 
 def save(path: str | os.PathLike[str], x: Any) -> None:
-    """Write one model or policy in a format of `load`, which gives it back with its names.
+    """Write a model or policy in a format of `load`, which gives it back with its names.
 
+    An `.npz` file also takes batches, results and the states of learners.
     The file is replaced in one step, so after a failure an earlier one is still whole.
 
     Example:
