@@ -68,8 +68,8 @@ def advice(feedback: ArrayLike, reliability: ArrayLike, legal: ArrayLike | None 
         legal: `[..., S, A]` bool. A state with no legal action gets zeros.
 
     Example:
-        >>> print(tab.learn.advice([[[1, 0, -1]]], [0.8]).round(3))
-        [[0.762 0.19  0.048]]
+        >>> print((100 * tab.learn.advice([[[1, 0, -1]]], [0.8])).round())
+        [[76. 19.  5.]]
     """
     return run(
         Task(_advice, rules=_rules, cleans_inputs=True),

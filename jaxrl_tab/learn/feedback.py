@@ -44,7 +44,7 @@ class PolicyShaping(Agent):
         >>> agent = tab.learn.PolicyShaping(tab.learn.QLearning(), tab.learn.Coach(reliability=1))
         >>> state = agent.init(jax.random.key(0), tab.learn.Task(2, 2, discount=0.9))
         >>> state = agent.hear(state, observation=0, action=0, feedback=-1)
-        >>> print(agent.act(state, jax.random.key(1), 0))
+        >>> print(jax.jit(agent.act)(state, jax.random.key(1), 0))
         1
     """
 

@@ -78,8 +78,8 @@ class ModularLearning(Agent):
     Attributes:
         goals: A sequence of `Goal`.
         rule: "greatest_mass", "top_q" or "negotiated_w".
-        learner: The tabular agent of which each goal has a copy. `QLearning` finds what a goal could
-            get alone, and `Sarsa` what it gets under the vote (Sprague and Ballard, 2003).
+        learner: The tabular agent of which each goal has a copy. `QLearning` finds what a goal
+            could get alone, and `Sarsa` what it gets under the vote (Sprague and Ballard, 2003).
         exploration: How to act on the vote's scores.
     """
 

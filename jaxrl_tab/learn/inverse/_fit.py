@@ -62,7 +62,7 @@ class _Search(NamedTuple):
         optimizer = optax.with_extra_args_support(self.optimizer)
         tol = given.tol
         if tol is None:
-            tol = 1e-7 if units.dtype == jnp.float64 else 1e-3
+            tol = (1e-7 if units.dtype == jnp.float64 else 1e-4) * (10 if given.function else 1)
 
         def loss(scaled: Any, start: Array) -> tuple[Array, Trial]:
             trial = objective.at(self.plan, optax.tree.scale(units, scaled), start)

@@ -59,14 +59,14 @@ def maximum_likelihood(
         optimizer: Any from optax, line searches included; by default L-BFGS. It sees linear
             parameters in units that move the rewards by about τ. Each new object compiles anew.
         tol: `[...]` the norm of the mean loss's gradient, in those units, at which to stop. The
-            default is 1e-3, or 1e-7 in float64.
+            default is 1e-4 (1e-7 in float64), and ten times that for a function.
         max_steps: `[...]` the most updates to make. After them, the best parameters are returned.
 
     Example:
         >>> forest = tab.problems.forest(discount=0.9)
         >>> fit = tab.learn.inverse.maximum_likelihood(forest, [[9, 1], [3, 1], [1, 4]])
-        >>> print(fit.policy[:, 0].round(2))
-        [0.9  0.75 0.2 ]
+        >>> print((100 * fit.policy[:, 0]).round())
+        [90. 75. 20.]
     """
     weights = _weights(mdp, demonstrations, discounted=False)
     return _estimate(mdp, weights, rewards, init, optimizer, temperature, penalty, tol, max_steps)
@@ -86,7 +86,7 @@ def maximum_causal_entropy(
 ) -> Fit:
     """The most random policy with the same discounted feature counts (Ziebart et al., 2010).
 
-    With d the discounted counts, this minimises the dual Σ μ(s)·V(s) - Σ d(s,a)·r(s,a). Its gradient
+    With d the discounted counts, it minimises the dual Σ μ(s)·V(s) - Σ d(s,a)·r(s,a). Its gradient
     in the rewards is the policy's occupancy from the sources μ, less d.
 
     The sources are those that d implies: μ(s′) = Σₐ d(s′,a) - γ·Σ d(s,a)·P(s′|s,a). For an exact
