@@ -55,7 +55,7 @@ def solve(  # type: ignore[misc]
     its value. That runs on the host, for one model; `pomdp.point_based` is the traced solver.
 
     For a `DecPOMDP` and a horizon it finds the optimal `value` and `policies`, also on the host. A
-    search that outgrows `max_steps` (100,000 by default) or else `time_limit` is refused with a
+    search that outgrows `max_steps` (50,000 by default) or else `time_limit` is refused with a
     `ValueError`; `pomdp.teams.jesp` is the traced solver, and reaches further.
 
     Args:

@@ -134,8 +134,11 @@ def added_rewards(
         where = [slice(None) if i is None else slice(i, i + 1) for i in index]
         if average:
             chances = observations[*where[:agents], *where[agents + 1 :]]
-            mean = (chances * value).reshape(*chances.shape[: agents + 1], -1).sum(-1)
-            value = mean[..., None, :]
+            chances = chances.reshape(*chances.shape[:agents], 1, chances.shape[agents], -1)
+            if np.ndim(value):
+                value = np.vecdot(chances, value.reshape(*value.shape[:-agents], -1))
+            else:
+                value = chances.sum(-1) * value
         paid[*where[: agents + 2]] = paid[*where[: agents + 2]] + value if add else value
     return paid.reshape(-1, *paid.shape[agents:])
 

@@ -84,6 +84,27 @@ class POMDPs(Source):
         return dataclasses.replace(models, names=tab.Names(observations="xy"))
 
 
+class DecPOMDPs(Source):
+    """Two agents, with 2 and 3 actions and 2 observations each."""
+
+    def build(self, batch=(), dtype=np.float32, seed=0, large=False):
+        actions = (2, 3)
+        mdp = MDPs(actions=math.prod(actions)).build(batch, dtype, seed, large)
+        own, states = () if large else batch, mdp.num_states
+        shown = np.random.default_rng(seed).dirichlet(np.ones(4), (*own, *actions, states))
+        return tab.DecPOMDP(
+            mdp.transitions.reshape(*own, states, *actions, states),
+            jnp.asarray(shown.reshape(*shown.shape[:-1], 2, 2), dtype),
+            mdp.rewards.reshape(*batch, states, *actions),
+            mdp.discount,
+            num_agents=2,
+            terminal=mdp.terminal[0] if large else mdp.terminal,
+            initial=mdp.initial,
+            transition_rewards=mdp.transition_rewards.reshape(*own, states, *actions, states),
+            terminal_values=mdp.terminal_values,
+        )
+
+
 class Matrices(Source):
     """Games of two players, near matching pennies, so that their equilibria are mixed."""
 

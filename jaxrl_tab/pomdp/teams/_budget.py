@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from jaxrl_tab.pomdp._anytime.clock import Clock
 
-MOST_ENTRIES = 2**25
+MOST_ENTRIES = 2**24
 """In any one array of float64."""
 
 ENTRIES_PER_STEP = 2**14

@@ -75,6 +75,13 @@ def _method(team: Team, games: int) -> tuple[Callable[[np.ndarray], np.ndarray],
     return (_rules.enumerated, size) if affordable else (_rules.relaxed, payoffs)
 
 
+def _fingerprints(rows: np.ndarray) -> list[bytes]:
+    """The bytes of each row, rounded so that the order of a computation seldom matters."""
+    bits = np.ascontiguousarray(rows).view(np.int64)
+    rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
+    return rounded.view(f"V{8 * rows.shape[1]}").ravel().tolist()
+
+
 def _next_layer(beliefs: np.ndarray, joint: Tables, budget: Budget) -> tuple[np.ndarray, ...]:
     """The distinct beliefs one step on, and `[B, A, Z]` each observation's chance and belief."""
     shown, states = joint.observations.swapaxes(1, 2), len(joint.initial)
@@ -87,10 +94,8 @@ def _next_layer(beliefs: np.ndarray, joint: Tables, budget: Budget) -> tuple[np.
         later = np.tensordot(beliefs[part], joint.transitions, 1)[:, :, None] * shown[None]
         chances[part] = later.sum(-1)
         possible = chances[part] > 0
-        bits = (later[possible] / chances[part][possible, None]).view(np.int64)
-        budget.spend(len(bits) * _HASHING, held=len(known) * states)
-        rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
-        keys = np.ascontiguousarray(rounded).view(f"V{8 * states}").ravel().tolist()
+        budget.spend(int(possible.sum()) * _HASHING, held=len(known) * states)
+        keys = _fingerprints(later[possible] / chances[part][possible, None])
         successors[part][possible] = [known.setdefault(key, len(known)) for key in keys]
     distinct = np.frombuffer(b"".join(known)).reshape(-1, states) if known else beliefs[:1]
     return distinct, chances, successors

@@ -13,6 +13,9 @@ from jaxrl_tab.pomdp.teams._budget import Budget
 from jaxrl_tab.pomdp.teams.evaluation import interleaved
 
 _BLOCK_ENTRIES = 2**16
+_PENDING_ENTRIES = 2**22
+"""A block may wait at each type."""
+
 _WIDEST_BLOCK = 512
 
 
@@ -63,6 +66,7 @@ def good_rules(
     if games.ndim == 1:
         yield from (rule for rule in zip(games.tolist(), taken.T, strict=True) if rule[0] > floor())
         return
+    budget.spend(games.size)
     best = games.max(1)
     if last and games.ndim == 3:
         winner = (totals := best.sum(0)).argmax()
@@ -70,7 +74,8 @@ def good_rules(
             yield totals[winner], np.concatenate([taken[:, winner], games[..., winner].argmax(1)])
         return
     losses, first = np.moveaxis(games - best[:, None], 1, -2), len(taken)
-    width = min(_WIDEST_BLOCK, 1 + _BLOCK_ENTRIES // losses[0, ..., 0].size)
+    each = losses[0, ..., 0].size + (first + len(games)) * games.shape[1]
+    width = min(_WIDEST_BLOCK, 1 + min(_BLOCK_ENTRIES, _PENDING_ENTRIES // len(games)) // each)
     blocks = [(np.inf, np.arange(games.shape[-1]), best.sum(0), taken)]
     while blocks:
         bound, origins, rest, taken = blocks.pop()
@@ -79,7 +84,7 @@ def good_rules(
         if len(taken) == first + len(games):
             yield from good_rules(rest, taken, floor, budget, last=last)
             continue
-        budget.spend(rest.size * games.shape[1])
+        budget.spend((rest.size + taken.size) * games.shape[1])
         grown = losses[len(taken) - first].take(origins, -1) + rest[..., None, :]
         grown = grown.reshape(*rest.shape[:-1], -1)
         bounds = relaxed(grown)

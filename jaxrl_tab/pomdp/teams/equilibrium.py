@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxrl_tab._core.arrays import whole_number
@@ -33,7 +32,6 @@ from jaxrl_tab.pomdp.teams.policies import (
 from jaxrl_tab.pomdp.teams.results import Equilibrium
 
 _MOST_STEPS = 10**6
-_FAVOUR = 3
 
 
 def jesp(
@@ -144,15 +142,8 @@ def _jesp(turns: _Turns, model: DecPOMDP, start: Any) -> Equilibrium:
 
 
 def _random_policies(key: Array, team: Team) -> tuple[Array, ...]:
-    """Each agent favours some actions at each step, and its histories draw from those.
-
-    Uniform draws would average out over many histories, and lead every restart to one equilibrium.
-    """
-    policies = []
-    for agent, (actions, seen) in enumerate(zip(team.actions, team.observations, strict=True)):
-        shape = (team.horizon + num_histories(seen, team.horizon), actions)
-        noise = jax.random.gumbel(jax.random.fold_in(key, agent), shape, jnp.float32)
-        times = np.repeat(np.arange(team.horizon), seen ** np.arange(team.horizon))
-        scores = _FAVOUR * noise[times] + noise[team.horizon :]
-        policies.append(scores.argmax(1).astype(jnp.int32))
-    return tuple(policies)
+    keys = jax.random.split(key, len(team.actions))
+    return tuple(
+        jax.random.randint(own, (num_histories(seen, team.horizon),), 0, actions, jnp.int32)
+        for own, actions, seen in zip(keys, team.actions, team.observations, strict=True)
+    )

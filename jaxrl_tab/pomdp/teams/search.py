@@ -22,7 +22,7 @@ from jaxrl_tab.pomdp.teams.evaluation import interleaved
 from jaxrl_tab.pomdp.teams.policies import num_histories, team_horizon
 from jaxrl_tab.pomdp.teams.results import Solution
 
-_STEPS = 100_000
+_STEPS = 50_000
 _TRACED = "tab.pomdp.teams.jesp has no such limit"
 
 
@@ -45,7 +45,7 @@ def solve(
         model: One model.
         horizon: The number of steps, after which `terminal_values` are paid.
         tol: How far below the optimum the value may be. By default only by the model's rounding.
-        max_steps: The work after which the search is refused: by default 100,000 steps, or with a
+        max_steps: The work after which the search is refused: by default 50,000 steps, or with a
             `time_limit` any number.
         time_limit: The seconds after which it is refused.
 
