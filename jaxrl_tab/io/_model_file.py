@@ -16,6 +16,7 @@ from jaxrl_tab.models.names import GameNames, Names
 
 AXES = {"t": "ASS", "o": "ASZ", "r": "ASSZ"}
 _FILLS = {"uniform": "a row or matrix", "reset": "rows of T", "identity": "a square matrix"}
+_FEW_NAMES = 8
 _SIGNS = {"reward": 1, "rewards": 1, "cost": -1, "costs": -1}
 
 
@@ -179,5 +180,20 @@ class ModelFile(abc.ABC):
             self.words.fail(
                 statement.word,
                 f"this {self.words.words[statement.word]} takes "
-                f"{wanted + ' numbers' if wanted else '1 number'}, but has {len(statement.body):,}",
+                f"{wanted + ' numbers' if wanted else '1 number'}, but has {len(statement.body):,}"
+                + self.count_hint(statement),
             )
+
+    def count_hint(self, statement: Statement) -> str:
+        """The likely cause of a wrong count: a missing field, or a stray word in a declaration."""
+        left = AXES.get(statement.keyword, "S")[
+            len(statement.items) * (statement.keyword in AXES) :
+        ]
+        if statement.keyword == "r" and left == "Z" and len(statement.body) == 1:
+            return "; for one number, add the observation's field, such as ': *'"
+        sets = [self.items[axis] for axis in dict.fromkeys(self.axes(left)) if axis in self.items]
+        return "".join(
+            f"; the {x.kind} are declared as {' '.join(x.names)[:100]!r}"
+            for x in sets
+            if x.names and x.count <= _FEW_NAMES
+        )

@@ -89,7 +89,8 @@ def line_statements(words: Words) -> Iterator[Statement]:
         elif fields:
             # Otherwise `T: a : s : 0 1` would pass for a row.
             if len(rest) > 1 or (rest and lines):
-                Chosen(words, range(head.stop, end)).numbers()  # A stray line is a likelier cause.
+                # A stray line or word is a likelier cause.
+                Chosen(words, [*range(head.stop, end), *rest]).numbers()
                 words.fail(at, "a colon must precede a number, and a row starts on the next line")
             yield Statement(keyword, at, fields, range(rest.start, end))
         else:  # After a lone joint action, the colon may be left out.

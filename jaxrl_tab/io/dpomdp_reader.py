@@ -61,8 +61,8 @@ class _File(ModelFile):
                 self.items[axis] = Items(words, own)
         self.sizes = {axis: x.count for axis, x in self.items.items()}
         counts = {kind: math.prod(self.shape(x)) for x, kind in ({"S": "states"} | _SETS).items()}
-        if cause := _entries.excess(**counts):
-            words.fail(self.header(max(counts, key=counts.__getitem__)).word, cause)
+        if excess := _entries.excess(**counts):
+            words.fail(self.header(max(counts, key=counts.__getitem__)).word, excess)
         self.sets = {field: [self.items[axis] for axis in self.axes(field)] for field in "SAZ"}
         self.names = self.named({})
 

@@ -49,7 +49,7 @@ def write_pomdp(model: POMDP | MDP | SparseMDP | OperatorMDP) -> bytes:
         if hidden:
             lines.append(f"start: {' '.join(_words(initial))}\n")
         elif np.count_nonzero(initial) == 1:
-            lines.append(f"start: {states[initial.argmax()]}\n")
+            lines.append(f"start: {states[int(initial.argmax())]}\n")
         else:
             # The start of an MDP can only be one state.
             notes["initial"] = initial.tolist()

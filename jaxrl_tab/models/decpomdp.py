@@ -88,9 +88,9 @@ class DecPOMDP(Structured):
                 batch = fields[field].shape[: -len(by_agent(axes, self.num_agents))]
                 sizes = [math.prod(self._sizes(axis)) for axis in axes]
                 fields[field] = jnp.reshape(fields[field], (*batch, *sizes))
-        own = self.names
-        names = own and Names(own.states, joined(own.actions), joined(own.observations))
-        return POMDP(**fields, names=names)
+        if (own := self.names) is not None:
+            fields["names"] = Names(own.states, joined(own.actions), joined(own.observations))
+        return POMDP(**fields)
 
     def faults(self) -> list[Fault]:
         def split(fault: Fault) -> Fault:

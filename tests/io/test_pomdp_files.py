@@ -247,6 +247,12 @@ def test_what_a_file_cannot_hold_is_refused(saved):
         (BASE + "R: x : a : * : *\nnan", ".pomdp", "line 8: 'nan' is not a number"),
         (BASE + "R: x : a : * : * 1e39", ".pomdp", "line 7: '1e39' is too large for float32"),
         (BASE + "R: x : a : * : * : 1", ".pomdp", "line 7: R has at most 4 fields"),
+        (BASE + "R: x : a : b 1", ".pomdp", "line 7: this R takes 2 numbers, but has 1; for one"),
+        (
+            BASE.replace(": 2", ": l r // heard") + "O: x : a 1 0",
+            ".pomdp",
+            "line 7: this O takes 4 numbers, but has 2; the observations are declared as 'l r //",
+        ),
         (BASE + "R: x : a :", ".pomdp", "line 7: a name, an index or * must follow"),
         (BASE + "T: x : a 1.5 -0.5", ".pomdp", "line 7: '1.5' is not a probability"),
         (

@@ -14,7 +14,7 @@ from jaxrl_tab.pomdp import teams
 from jaxrl_tab.pomdp.teams import _heuristic, _rules
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "dpomdp"
-PAIR, TRIO, ALONE = ((3, 2), (2, 2), 3), ((2, 3, 2), (2, 1, 3), 2), ((3,), (2,), 3)
+PAIR, TRIO, ALONE = ((3, 2), (2, 2), 3), ((2, 3, 2), (2, 1, 3), 2), ((3,), (3,), 2)
 SIZES = [PAIR, TRIO, pytest.param(ALONE, marks=pytest.mark.exhaustive)]
 DEEP_TRIO = pytest.param(((2, 2, 2), (2, 1, 2), 3), marks=pytest.mark.exhaustive)
 

@@ -1,5 +1,6 @@
 """The limits on the optimal search."""
 
+from decimal import Decimal
 from typing import NoReturn
 
 from jaxrl_tab.pomdp._anytime.clock import Clock
@@ -31,7 +32,7 @@ class Budget:
 
 def check_table(entries: int) -> None:
     if entries > MOST_ENTRIES:
-        _refuse(f"a table of {entries:.3g} entries, and the limit is {MOST_ENTRIES:,}", "")
+        _refuse(f"a table of {Decimal(entries):.3g} entries, and the limit is {MOST_ENTRIES:,}", "")
 
 
 def _refuse(need: str, remedy: str) -> NoReturn:

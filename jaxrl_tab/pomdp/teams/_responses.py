@@ -5,16 +5,20 @@ each of the agent's own sequences of actions and observations. Carrying values b
 makes the work grow as (Aᵢ·Zᵢ)ᴴ + Z₋ᵢᴴ, and not as their product.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab.pomdp._tables import Tables
 from jaxrl_tab.pomdp.teams.evaluation import last_rewards
+
+_MOST_UNROLLED = 8
 
 
 class Team(NamedTuple):
@@ -42,15 +46,27 @@ def best_response(
 ) -> tuple[Array, Array]:
     """The policy and its value, max_a Σ_z max_a′ Σ_z′ … of the sequences' worth."""
     actions, seen = team.actions[agent], team.observations[agent]
-    q_values = [_sequences(team, agent, joint, policies).reshape(-1, actions)]
+    q_values = [
+        lax.optimization_barrier(_sequences(team, agent, joint, policies).reshape(-1, actions))
+    ]
     for _ in range(team.horizon - 1):
-        q_values.append(q_values[-1].max(1).reshape(-1, actions, seen).sum(2))
+        q_values.append(_backed_up(q_values[-1].reshape(-1, seen, actions)).reshape(-1, actions))
     reached, choices = jnp.zeros(1, jnp.int32), []
     for level in reversed(q_values):
         choices.append(level[reached].argmax(1).astype(jnp.int32))
         first = (reached * actions + choices[-1]) * seen
         reached = (first[:, None] + jnp.arange(seen, dtype=jnp.int32)[None]).ravel()
     return jnp.concatenate(choices), q_values[-1].max()
+
+
+def _backed_up(q_values: Array) -> Array:
+    """Σ_z max_a of `[n, Z, A]`. A CPU takes short last axes ten times as fast in slices."""
+    if q_values[0].size > _MOST_UNROLLED:
+        return q_values.max(2).sum(1)
+    best = (
+        functools.reduce(jnp.maximum, jnp.unstack(x, axis=1)) for x in jnp.unstack(q_values, axis=1)
+    )
+    return functools.reduce(jnp.add, best)
 
 
 def _sequences(team: Team, agent: int, joint: Tables, policies: Sequence[Array]) -> Array:
@@ -74,9 +90,22 @@ def _sequences(team: Team, agent: int, joint: Tables, policies: Sequence[Array])
                 contract("as...,s->a...", x, joint.initial)[:, None] for x in (moves, rewards)
             )
         later = worth.reshape(len(taken), shown.shape[-1], states, -1)
-        worth = contract("hast,hatzy,hytn->hsazn", moves[taken], shown[taken], later)
-        worth += rewards[taken].swapaxes(1, 2)[..., None, None] / seen**left
+        later = lax.optimization_barrier(later)  # Or each reader would compute it again.
+        shares = rewards[taken].swapaxes(1, 2)[..., None, None] / seen**left
+        worth = shares + _expected(moves[taken], shown[taken], later)
     return worth
+
+
+def _expected(moves: Array, shown: Array, later: Array) -> Array:
+    """Σ T·O·G over the next state t and the others' observation y."""
+    _, unseen, states, columns = later.shape
+    if unseen * states > min(_MOST_UNROLLED, columns):
+        return contract("hast,hatzy,hytn->hsazn", moves, shown, later)
+    # A product over so few terms is faster as one fused loop.
+    both = contract("hast,hatzy->ythsaz", moves, shown)
+    pairs = itertools.product(range(unseen), range(states))
+    terms = (both[y, t, ..., None] * later[:, None, None, None, y, t] for y, t in pairs)
+    return functools.reduce(jnp.add, terms)
 
 
 def _joint_actions(team: Team, agent: int, policies: Sequence[Array]) -> list[Array]:
@@ -90,7 +119,8 @@ def _joint_actions(team: Team, agent: int, policies: Sequence[Array]) -> list[Ar
     for _ in range(team.horizon):
         taken = {other: policies[other][n][:, None] for other, n in zip(others, rows, strict=True)}
         taken[agent] = jnp.arange(team.actions[agent], dtype=jnp.int32)[None]
-        steps.append(sum(x * math.prod(team.actions[i + 1 :]) for i, x in taken.items()))
+        parts = (x * math.prod(team.actions[i + 1 :]) for i, x in taken.items())
+        steps.append(functools.reduce(jnp.add, parts))
         rows = widths * rows[:, :, None] + 1 + shown[:, None]
         rows = rows.reshape(len(others), math.prod(rows.shape[1:]))
     return steps

@@ -6,6 +6,7 @@ histories come first, and those of one length are in lexicographic order.
 
 import numbers
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import jax.numpy as jnp
@@ -47,7 +48,7 @@ def act(
     labels = list((model.names or GameNames()).along(f"Z{agent}") or ())
     row = 0
     for seen in observations.tolist() if hasattr(observations, "tolist") else observations:
-        index = labels.index(seen) if isinstance(seen, str) and seen in labels else seen
+        index: Any = labels.index(seen) if isinstance(seen, str) and seen in labels else seen
         index = index.item() if getattr(index, "shape", None) == () else index
         if not isinstance(index, numbers.Integral) or not 0 <= int(index) < count:
             known = f"one of {labels} or " * bool(labels) + f"an index from 0 to {count - 1}"
@@ -79,7 +80,7 @@ def team_horizon(model: DecPOMDP, horizon: Any) -> int:
 def check_size(subject: str, horizon: int, entries: int) -> None:
     if entries > MOST_ENTRIES:
         raise ValueError(
-            f"{subject} at horizon {horizon} needs a table of {entries:.3g} entries, "
+            f"{subject} at horizon {horizon} needs a table of {Decimal(entries):.3g} entries, "
             f"and the limit is {MOST_ENTRIES:,}; use a shorter horizon"
         )
 

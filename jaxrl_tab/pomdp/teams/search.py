@@ -147,11 +147,11 @@ class _Search:
             reached = np.zeros(later.shape[:2], int)
             if time < len(self.heuristic.successors):
                 reached = self.heuristic.successors[time][beliefs, taken]
-            *node, types = clustered(
+            merged, members, types = clustered(
                 self.by_agent(later, counts), self.by_agent(reached, counts), self.resolution
             )
             so_far = earned + rewards[each, taken].sum()
-            self.expand(*node, so_far, (*plan, _Decision(actions, types)))
+            self.expand(merged, members, so_far, (*plan, _Decision(actions, types)))
 
     def by_agent(self, table: np.ndarray, counts: tuple[int, ...]) -> np.ndarray:
         """From `[joint type, joint observation, …]` to `[C0·Z0, C1·Z1, …]`."""
