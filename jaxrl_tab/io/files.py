@@ -1,5 +1,6 @@
 """Load and save models, in the format that a file's suffix names."""
 
+import dataclasses
 import os
 import secrets
 import shutil
@@ -8,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from jax.typing import DTypeLike
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxrl_tab._core.precision import requested_dtype
+from jaxrl_tab._core.precision import requested_dtype, working_dtype
 from jaxrl_tab.io._text import FormatError
 from jaxrl_tab.io.archive import MOST_BYTES, read_archive, write_archive
 from jaxrl_tab.io.dpomdp_reader import read_dpomdp
@@ -24,6 +26,7 @@ from jaxrl_tab.models.normal_form import NormalFormGame
 from jaxrl_tab.models.operator import OperatorMDP
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.sparse import SparseMDP
+from jaxrl_tab.models.time_varying import TimeVarying
 from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 
@@ -42,9 +45,16 @@ _FORMATS = {
     ".alpha": _Format((AlphaVectors, Planned), read_alpha, write_alpha),
     ".pg": _Format((Controller,), read_graph, write_graph),
 }
+SUFFIXES = (*_FORMATS, ".csv")
+"""The suffixes that `load` reads."""
 
 
-def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    discount: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
     """Read a model or policy. The suffix, in any letter case, picks the format.
 
     | Suffix | Format | Result |
@@ -78,7 +88,8 @@ def load(path: str | os.PathLike[str], *, dtype: DTypeLike | None = None) -> Any
     if (size := path.stat().st_size) > MOST_BYTES:
         raise ValueError(f"{path}: it has {size:,} bytes, but the limit is {MOST_BYTES:,}")
     try:
-        return read(path.read_bytes(), dtype)
+        x = read(path.read_bytes(), dtype)
+        return x if discount is None else _with_discount(x, discount)
     except FormatError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -105,6 +116,15 @@ def save(path: str | os.PathLike[str], x: Any) -> None:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
         raise TypeError("nothing can be saved under jit, vmap or grad")
     _replace(path, chosen.write(x))
+
+
+def _with_discount(x: Any, discount: ArrayLike) -> Any:
+    if isinstance(x, TimeVarying):
+        return TimeVarying(_with_discount(x.stages, discount))
+    if not (dataclasses.is_dataclass(x) and "discount" in vars(x)):
+        raise FormatError(f"it holds a {type(x).__name__}, which has no discount")
+    model: Any = x
+    return dataclasses.replace(model, discount=jnp.asarray(discount, working_dtype(model.discount)))
 
 
 def _format_of(path: Path) -> _Format:
