@@ -35,6 +35,9 @@ _SUITES = (
     "pomdp_files",
     "predictive_states",
     "abstraction",
+    "tree_search",
+    "teaching",
+    "teams",
 )
 _INTERFACES = ("eager", "vmap", "grad_rewards", "grad_all")
 _COLUMNS = (

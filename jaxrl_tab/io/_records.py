@@ -93,7 +93,7 @@ def from_node(node: Any, read: Callable[[str], np.ndarray]) -> Any:
         case {"jax": str(name)}:
             return _on_device(name, read(name))
         case {"keys": [str(name), str(generator)]}:
-            return jax.random.wrap_key_data(read(name), impl=generator)
+            return jax.random.wrap_key_data(jnp.asarray(read(name)), impl=generator)
         case {"tuple": list(items)}:
             return tuple(from_node(item, read) for item in items)
         case {"list": list(items)}:

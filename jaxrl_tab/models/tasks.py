@@ -86,6 +86,15 @@ def run(task: Task, remedies: Mapping[Status, str] | None = None, **given: Any) 
     return dataclasses.replace(result, names=names) if hasattr(result, "names") else result
 
 
+def check_values(model: Structured, rules: Callable[..., list[Fault]] | None = None) -> None:
+    """Raise if any problem breaks its own rules, or `rules(model)`."""
+    run(Task(_nothing, rules=rules), model=model)
+
+
+def _nothing(model: Structured) -> None:
+    """Only the checks around it are wanted."""
+
+
 def _converted(name: str, argument: Given) -> Any:
     if name == "max_steps":
         return as_step_limit(argument.value)

@@ -10,7 +10,7 @@ from jax import Array
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.pomdp import POMDP
-from jaxrl_tab.models.tasks import Task, run
+from jaxrl_tab.models.tasks import check_values
 
 _TRACED = "pomdp.point_based is the planner that has no such limit"
 
@@ -62,9 +62,9 @@ def require_pomdp(model: Any) -> POMDP:
     return model
 
 
-def discount_faults(pomdp: POMDP) -> list[Fault]:
+def discount_faults(model: POMDP) -> list[Fault]:
     """The rule for planning without a horizon."""
-    return [Fault(pomdp.discount == 1, "a POMDP at discount 1 needs horizon=", pomdp.discount)]
+    return [Fault(model.discount == 1, "a POMDP at discount 1 needs horizon=", model.discount)]
 
 
 def on_host(pomdp: POMDP, caller: str, *, endless: bool) -> Tables:
@@ -73,16 +73,8 @@ def on_host(pomdp: POMDP, caller: str, *, endless: bool) -> Tables:
         raise TypeError(f"{caller} runs on the host, not under jit, vmap or grad; {_TRACED}")
     if pomdp.batch_shape:
         raise ValueError(f"{caller} takes one POMDP, not a batch; {_TRACED}")
-    run(Task(_nothing, (endless,), _rules), pomdp=pomdp)
+    check_values(pomdp, discount_faults if endless else None)
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         given = jax.tree.map(np.asarray, pomdp)
         wide = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), given)
         return jax.tree.map(np.asarray, jax.jit(tables)(wide))
-
-
-def _nothing(endless: bool, pomdp: POMDP) -> None:
-    """Only the checks around it are wanted."""
-
-
-def _rules(endless: bool, pomdp: POMDP) -> list[Fault]:
-    return discount_faults(pomdp) if endless else []

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrl_tab._core.arrays import as_array
 from jaxrl_tab._core.pytree import pytree, unchecked_replace
+from jaxrl_tab._core.restarts import best_of
 from jaxrl_tab._core.status import Judged, Status
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.pomdp import POMDP
@@ -55,16 +56,7 @@ class Fit(Judged):
 
     def best(self, axis: int = -1) -> "Fit":
         """The restart with the highest objective along this batch axis."""
-        if not self.status.ndim:
-            return self
-        axis = range(self.status.ndim)[axis]
-        index = jnp.nanargmax(self.history[..., -1], axis, keepdims=True)
-
-        def chosen(array: Array) -> Array:
-            own = jnp.expand_dims(index, range(index.ndim, array.ndim))
-            return jnp.take_along_axis(array, own, axis).squeeze(axis)
-
-        return jax.tree.map(chosen, self)
+        return best_of(self, self.history[..., -1], axis)
 
 
 def fit_em(

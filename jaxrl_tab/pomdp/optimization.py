@@ -13,6 +13,7 @@ from jaxrl_tab._core.driver import select
 from jaxrl_tab._core.implicit import with_derivative
 from jaxrl_tab._core.precision import finite
 from jaxrl_tab._core.pytree import pytree
+from jaxrl_tab._core.restarts import best_of
 from jaxrl_tab._core.status import Judged
 from jaxrl_tab.mdp._frontend import REMEDIES
 from jaxrl_tab.models.faults import none_broken
@@ -47,18 +48,9 @@ class Ascent(Judged):
     curve: Array
     status: Array
 
-    def best(self) -> Self:
-        """The run with the highest value along the last batch axis."""
-        if (axis := self.start_value.ndim - 1) < 0:
-            return self
-        scores = jnp.where(jnp.isnan(self.start_value), -jnp.inf, self.start_value)
-        index = scores.argmax(axis, keepdims=True)
-
-        def take(array: Array) -> Array:
-            at = jnp.expand_dims(index, range(axis + 1, array.ndim))
-            return jnp.take_along_axis(array, at, axis).squeeze(axis)
-
-        return jax.tree.map(take, self)
+    def best(self, axis: int = -1) -> Self:
+        """The run with the highest value along this batch axis."""
+        return best_of(self, self.start_value, axis)
 
 
 def optimize_policy(

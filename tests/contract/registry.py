@@ -12,7 +12,7 @@ import jaxrl_tab as tab
 from jaxrl_tab import learn, pomdp
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab.games import repeated, trees
-from tests.contract.sources import Games, Matrices, MDPs, POMDPs, Source
+from tests.contract.sources import DecPOMDPs, Games, Matrices, MDPs, POMDPs, Source
 
 
 class Contract(NamedTuple):
@@ -178,6 +178,7 @@ def _inferred(function, field):
 _MEMORYLESS = np.float32([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [0.1, 0.1, 0.8]])
 _PRIOR = learn.bayes.Dirichlet.untied(np.ones((5, 3, 5), np.float32))
 _STEPPING = tab.mdp.Options(np.ones((1, 5), bool), np.zeros((1, 5), int), np.full((1, 5), 0.5, "f"))
+_TEAM = np.full((7, 2), 0.5, np.float32), np.arange(7) % 3
 _FEATURES = learn.features.Aggregation([0, 1, 1, 2, 2], 3)
 
 
@@ -232,6 +233,10 @@ CONTRACTS = {
     "repeated-evaluate": Contract(_repeated, Matrices((2, 2)), shares=False),
     "trees": Contract(_tree, Matrices((2, 2)), shares=False),
     "train": _trained(learn.QLearning(step_size=0.5), "q_values"),
+    "evaluate-team": Contract(lambda m: tab.evaluate(m, _TEAM, horizon=3).value, DecPOMDPs()),
+    "uct": Contract(
+        lambda m: learn.search.uct(jax.random.key(0), m, 0, simulations=12, horizon=3).value
+    ),
     "semi_mdp": Contract(_semi, shares=False),
     "filter_beliefs": _inferred(pomdp.filter_beliefs, "beliefs"),
     "smooth_beliefs": _inferred(pomdp.smooth_beliefs, "beliefs"),
@@ -245,6 +250,9 @@ CONTRACTS = {
 WRAPPERS = {
     "train-smdp": _trained(learn.SMDPQLearning(_STEPPING), steps=30),
     "train-intra-option": _trained(learn.IntraOptionQLearning(_STEPPING)),
+    "jesp": Contract(
+        lambda m: pomdp.teams.jesp(jax.random.key(0), m, horizon=3).value, DecPOMDPs()
+    ),
     "hidden_model": Contract(_candidates, shares=False),
     "plan_beetle": Contract(
         lambda m: (

@@ -3,11 +3,10 @@
 import dataclasses
 from typing import Self
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_tab._core.pytree import pytree
+from jaxrl_tab._core.restarts import best_of
 from jaxrl_tab._core.status import Judged
 
 
@@ -58,13 +57,4 @@ class Equilibrium(Solution):
 
     def best(self, axis: int = -1) -> Self:
         """The restart with the highest value along this batch axis."""
-        if not self.value.ndim:
-            return self
-        axis = range(self.value.ndim)[axis]
-        winner = jnp.nanargmax(self.value, axis, keepdims=True)
-
-        def of_winner(array: Array) -> Array:
-            index = winner.reshape(winner.shape + (1,) * (array.ndim - winner.ndim))
-            return jnp.take_along_axis(array, index, axis).squeeze(axis)
-
-        return jax.tree.map(of_winner, self)
+        return best_of(self, self.value, axis)
