@@ -110,7 +110,8 @@ def _iterate(transposed: bool, inputs: Inputs, batch: tuple[int, ...], platform:
     def sweep(inputs: Inputs, _: Attempt) -> Attempt:
         system, vector = inputs
         system = system._replace(rows=Table(resolvent.look_up(tables, system.rows.probabilities)))
-        return refinement.by_sweeps(system, vector, transposed, linear_effort(platform, states))
+        effort = linear_effort(platform, states, mixed=system.policy.ndim == 2)
+        return refinement.by_sweeps(system, vector, transposed, effort)
 
     def finish(inputs: Inputs, _: Attempt) -> Attempt:
         return refinement.by_algebra(*inputs, transposed, platform != "cpu" and not use_kernel)

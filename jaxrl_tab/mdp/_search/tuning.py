@@ -48,9 +48,11 @@ def sparse_effort(platform: str, states: int) -> SparseEffort:
     return SparseEffort(tuple(sorted({1, 4, widest})), stride=12, unroll=6, budget=64)
 
 
-def linear_effort(platform: str, states: int) -> SparseEffort:
+def linear_effort(platform: str, states: int, mixed: bool) -> SparseEffort:
     """With no policy to improve between steps, long strides extrapolate better."""
     effort = sparse_effort(platform, states)
+    if mixed and platform == "cpu" and states <= 64:  # Then factoring beats sweeping.
+        return effort._replace(budget=0)
     return effort._replace(stride=18, budget=max(8, effort.budget // 3))
 
 
