@@ -27,9 +27,9 @@ def rows() -> Iterator[Row]:
     key = jax.random.key(0)
     features = jax.random.uniform(key, (64, 4, 8)) - 1
     for name, mdp in _models(key).items():
-        counts, weights = _demonstrations(key, mdp, features, 1000)
+        counts, weights, gradient = _demonstrations(key, mdp, features, 1000)
         seconds = jitted_seconds(_steps, mdp, counts, features, weights)[0] / _STEPS
-        sweeps = _sweeps_for_equal_accuracy(mdp, counts, features, weights)
+        sweeps = _sweeps_for_equal_accuracy(gradient, mdp, counts, features, weights)
         peer = functools.partial(_unrolled_gradient, sweeps)
         sizes = [compiled(x, mdp, counts, features, weights).megabytes for x in (_steps, peer)]
         yield (
@@ -39,11 +39,10 @@ def rows() -> Iterator[Row]:
             jitted_seconds(peer, mdp, counts, features, weights)[0],
         )
         if name == "grid":
-            for count in (10, 1000):
-                seconds, fit = jitted_seconds(_whole_fit, mdp, counts[:count], features)
-                if not fit.converged.all():
-                    raise AssertionError(f"{(~fit.converged).sum()} fits did not converge")
-                yield f"inverse fit to convergence, {count:,} on the grid", seconds, "", math.nan
+            seconds, fit = jitted_seconds(_whole_fit, mdp, counts[:10], features)
+            if not fit.converged.all():
+                raise AssertionError(f"{(~fit.converged).sum()} fits did not converge")
+            yield "inverse fit to convergence, 10 demonstrators, grid", seconds, "", math.nan
     yield from _agents(key)
 
 
@@ -58,24 +57,33 @@ def _models(key: Any) -> dict[str, tab.MDP]:
     return models
 
 
-def _soft(mdp: tab.MDP, features: Any, weights: Any, init: Any = None) -> Any:
-    rewards = jnp.einsum("sad,nd->nsa", features, weights, precision="highest")
-    return tab.solve(_known(mdp, rewards=rewards), temperature=1.0, init=init)
-
-
 def _known(mdp: tab.MDP, **changes: Any) -> tab.MDP:
     """With a discount that is not traced, the search for discount 1 is not compiled."""
-    return dataclasses.replace(mdp, discount=_DISCOUNT, **changes)
+    return dataclasses.replace(mdp, **changes | {"discount": _DISCOUNT})
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _demonstrations(key: Any, mdp: tab.MDP, features: Any, count: int) -> tuple[Any, Any]:
-    """Their counts, which sum to 1, and weights part of the way to the true ones."""
-    weights = jax.random.normal(key, (count, features.shape[-1])) + 0.7
-    policies = _soft(mdp, features, weights).policy[:, None]
-    episodes = tab.mdp.simulate(jax.random.split(key, (count, 20)), mdp, policies, steps=50)
+@jax.jit
+def _implicit(mdp: tab.MDP, counts: Any, features: Any, weights: Any, init: Any) -> Any:
+    """The gradient that a step takes, and the soft solution."""
+
+    def loss(weights: Any) -> Any:
+        rewards = jnp.einsum("sad,nd->nsa", features, weights, precision="highest")
+        soft: Any = tab.solve(_known(mdp, rewards=rewards), temperature=1.0, init=init)
+        return -(counts * soft.log_policy).sum(), soft
+
+    return jax.grad(loss, has_aux=True)(weights)
+
+
+def _demonstrations(key: Any, mdp: tab.MDP, features: Any, count: int) -> tuple[Any, Any, Any]:
+    """Their counts, weights part of the way to the true ones, and our warm gradient there."""
+    truth = jax.random.normal(key, (count, features.shape[-1])) + 0.7
+    counts, cold = jnp.zeros((count, *mdp.rewards.shape)), jnp.zeros((count, mdp.num_states))
+    policies = _implicit(mdp, counts, features, truth, cold)[1].policy[:, None]
+    episodes: Any = tab.mdp.simulate(jax.random.split(key, (count, 20)), mdp, policies, steps=50)
     counts = inverse.counts(mdp, episodes.states, episodes.actions)
-    return counts / counts.sum((1, 2), keepdims=True), 0.7 * weights
+    counts, weights = counts / counts.sum((1, 2), keepdims=True), 0.7 * truth
+    warm = _implicit(mdp, counts, features, weights - 0.02, cold)[1].values
+    return counts, weights, _implicit(mdp, counts, features, weights, warm)[0]
 
 
 def _steps(mdp: tab.MDP, counts: Any, features: Any, weights: Any) -> Any:
@@ -87,7 +95,7 @@ def _whole_fit(mdp: tab.MDP, counts: Any, features: Any) -> Any:
     return inverse.maximum_likelihood(_known(mdp), counts, features)
 
 
-def _unrolled_gradient(sweeps: int, mdp: tab.MDP, counts: Any, features: Any, weights: Any) -> Any:
+def _unrolled_gradient(sweeps: int, mdp: Any, counts: Any, features: Any, weights: Any) -> Any:
     """With the demonstrators innermost, a sweep is one matrix product."""
     moves = _DISCOUNT * mdp.transitions.swapaxes(0, 1).astype(weights.dtype)
 
@@ -105,16 +113,11 @@ def _unrolled_gradient(sweeps: int, mdp: tab.MDP, counts: Any, features: Any, we
     return jax.grad(loss)(weights)
 
 
-@jax.jit
-def _implicit_gradient(mdp: tab.MDP, counts: Any, features: Any, weights: Any) -> Any:
-    init = _soft(mdp, features, weights - 0.02).values
-    return jax.grad(lambda x: -(counts * _soft(mdp, features, x, init).log_policy).sum())(weights)
-
-
-def _sweeps_for_equal_accuracy(mdp: tab.MDP, counts: Any, features: Any, weights: Any) -> int:
+def _sweeps_for_equal_accuracy(
+    ours: Any, mdp: tab.MDP, counts: Any, features: Any, weights: Any
+) -> int:
     """The fewest whose gradient is as near to float64's as ours, by forward mode in NumPy."""
-    ours = _implicit_gradient(mdp, counts[:_CHECKED], features, weights[:_CHECKED])
-    counts, weights = (np.asarray(x[:_CHECKED], float) for x in (counts, weights))
+    ours, counts, weights = (np.asarray(x[:_CHECKED], float) for x in (ours, counts, weights))
     features, moves = (
         np.asarray(features, float),
         np.asarray(mdp.transitions * mdp.live()[..., None], float),
@@ -139,7 +142,7 @@ def _sweeps_for_equal_accuracy(mdp: tab.MDP, counts: Any, features: Any, weights
 def _agents(key: Any) -> Iterator[Row]:
     cliff, learn = tab.problems.cliff_walking(discount=0.95), tab.learn
     goals = [learn.Goal(x) for x in jax.random.normal(key, (3, *cliff.rewards.shape))]
-    coach = learn.Coach(tab.solve(cliff).policy, frequency=0.5)
+    coach = learn.Coach(np.zeros(cliff.num_states, int), frequency=0.5)
     agents = {
         "policy shaping of Q-learning": learn.PolicyShaping(learn.QLearning(), coach),
         "negotiated W-learning, 3 goals": learn.ModularLearning(goals, rule="negotiated_w"),

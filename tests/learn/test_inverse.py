@@ -168,7 +168,7 @@ def test_a_function_of_a_pytree_that_reads_traced_arrays(optimizer):
 @pytest.mark.exhaustive
 def test_the_loss_has_the_slope_of_the_minimum_and_a_bad_demonstrator_spoils_nothing(x64):
     sparse = tab.SparseMDP.from_dense(
-        jax.tree.map(lambda x: x * 1.0 if x.dtype != bool else x, FIELD)
+        jax.tree.map(lambda x: x if jnp.result_type(x) == np.bool_ else np.asarray(x, float), FIELD)
     )
     counts = np.stack([POLICIES[0] ** 2, np.full((12, 4), np.nan)])
 

@@ -30,10 +30,15 @@ class _Line(NamedTuple):
     memory: Any
 
 
+def _no_memory(parameters: Any) -> Any:
+    with jax.enable_x64(optax.tree.dtype(parameters) == jnp.float64):  # Or optax would widen it.
+        return _DIRECTIONS.init(parameters)
+
+
 def _init(parameters: Any) -> _Line:
     zeros = optax.tree.zeros_like(parameters)
     zero = optax.tree.sum(zeros)
-    return _Line(parameters, zero + jnp.inf, zeros, zero, _DIRECTIONS.init(parameters))
+    return _Line(parameters, zero + jnp.inf, zeros, zero, _no_memory(parameters))
 
 
 def _update(gradient: Any, line: _Line, point: Any, *, value: Array, **_: Any) -> tuple[Any, _Line]:
@@ -44,7 +49,7 @@ def _update(gradient: Any, line: _Line, point: Any, *, value: Array, **_: Any) -
 
     # Where the loss curves down, the memory would point uphill.
     curved = slope > line.slope
-    memory = select(curved, line.memory, _DIRECTIONS.init(point))
+    memory = select(curved, line.memory, _no_memory(point))
     ascent, memory = _DIRECTIONS.update(gradient, memory, point)
     last, length = optax.tree.norm(line.step), optax.tree.norm(ascent)
     longest = jnp.where(curved, _GROWTH * jnp.maximum(last, 1), jnp.where(last > 0, 2 * last, 1))

@@ -1,7 +1,7 @@
 """Fit the rewards of one demonstrator."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,8 @@ def fit(world: MarkovWorld, given: Evidence, plan: Plan, optimizer: Any) -> Any:
     return dataclasses.replace(found, loss=with_derivative(found.loss, again)), found.status
 
 
-class _Search(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Search:
     plan: Plan
     optimizer: Any
 
@@ -93,7 +94,7 @@ class _Search(NamedTuple):
             running = _is_running(best) & (steps < given.max_steps)
 
             values = jnp.where(sound, trial.values, values)
-            extras = {"value": jnp.where(sound, trial.loss, jnp.inf), "grad": gradient}
+            extras = {"value": trial.loss, "grad": gradient}
             updates, state = optimizer.update(
                 gradient, state, scaled, value_fn=lambda x: loss(x, values)[0], **extras
             )

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.pytree import STATIC
-from jaxrl_tab._core.status import InvalidModelError
+from jaxrl_tab._core.status import InvalidModelError, Status
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn.protocol import Task
 from jaxrl_tab.mdp._fixed_point import certified_values
@@ -52,11 +52,12 @@ class Evidence(Settings):
     """The arguments of an estimator."""
 
     counts: Any = setting(axes="SA", low=0)
-    features: Any = setting(axes=("S", "A", "feature"))
-    function: Formula | None = dataclasses.field(metadata=STATIC)
-    operands: Any = setting(axes=None)
+    _: dataclasses.KW_ONLY
+    features: Any = setting(None, axes=("S", "A", "feature"))
+    function: Formula | None = dataclasses.field(default=None, metadata=STATIC)
+    operands: Any = setting(None, axes=None)
     """The arrays that a function reads, and its first parameters. They have no batch axes."""
-    init: Any = setting(axes="SA")
+    init: Any = setting(None, axes="SA")
     temperature: Any = setting(positive=True)
     penalty: Any = setting(low=0)
     tol: Any = setting(low=0)
@@ -118,13 +119,31 @@ class Objective(NamedTuple):
             parameters = given.function(given.operands[0], parameters).astype(given.counts.dtype)
         return jnp.where(live, parameters, 0)
 
+    def _centred(self, rewards: Array) -> Array:
+        """If no episode ends, a constant changes no policy, and would only cost digits."""
+        model = self.model
+        endless = ~model.terminal.any() & (model.discount < 1)
+        if model.continuation is not None:
+            return rewards
+        mean = rewards.sum() / model.legal.sum(dtype=rewards.dtype)
+        return rewards - jnp.where(model.live & endless, mean, 0)
+
     def at(self, plan: Plan, parameters: Any, start: Array) -> Trial:
         given, live, rewards = self.given, self.model.live, self.rewards(parameters)
-        model = self.model._replace(rewards=rewards).only_if(jnp.isfinite(rewards).all())
+        model = self.model._replace(rewards=self._centred(rewards)).only_if(
+            jnp.isfinite(rewards).all()
+        )
         soft: Any = certified_values(model, plan, start, temperature=given.temperature)[0]
         weights = jnp.where(live, given.counts, 0)
         surprise = -(weights * jnp.where(live, soft.log_policy, 0)).sum()
         size = ((rewards / given.temperature) ** 2).sum()
         total = jnp.where(live.any(), weights.sum(), 1)
         loss = (surprise + given.penalty * size / 2) / total
-        return Trial(loss, soft.values, soft.policy, rewards, soft.status)
+        solved = (soft.status == Status.CONVERGED.value) | (soft.status == Status.STALLED.value)
+        return Trial(
+            jnp.where(solved | ~self.model.valid, loss, jnp.inf),
+            soft.values,
+            soft.policy,
+            rewards,
+            soft.status,
+        )

@@ -69,7 +69,8 @@ def maximum_likelihood(
         [90. 75. 20.]
     """
     weights = _weights(mdp, demonstrations, discounted=False)
-    return _estimate(mdp, weights, rewards, init, optimizer, temperature, penalty, tol, max_steps)
+    numbers = {"temperature": temperature, "penalty": penalty, "tol": tol}
+    return _estimate(mdp, weights, rewards, init, optimizer, max_steps, numbers)
 
 
 def maximum_causal_entropy(
@@ -98,7 +99,8 @@ def maximum_causal_entropy(
     `tab.mdp.occupancy` returns.
     """
     weights = _weights(mdp, demonstrations, discounted=True)
-    return _estimate(mdp, weights, rewards, init, optimizer, temperature, penalty, tol, max_steps)
+    numbers = {"temperature": temperature, "penalty": penalty, "tol": tol}
+    return _estimate(mdp, weights, rewards, init, optimizer, max_steps, numbers)
 
 
 def _weights(mdp: Model, demonstrations: Any, discounted: bool) -> Any:
@@ -112,18 +114,19 @@ def _weights(mdp: Model, demonstrations: Any, discounted: bool) -> Any:
     return counts(mdp, demonstrations.states, demonstrations.actions, discounted=discounted)
 
 
-def _estimate(mdp: Model, weights: Any, rewards: Any, init: Any, optimizer: Any, *more: Any) -> Fit:
+def _estimate(
+    mdp: Model, weights: Any, rewards: Any, init: Any, optimizer: Any, max_steps: Any, numbers: Any
+) -> Fit:
     if not isinstance(optimizer, optax.GradientTransformation | None):
         kind = type(optimizer).__name__
         raise TypeError(f"optimizer must be made by optax, as optax.adam(0.1) is, not be a {kind}")
-    *numbers, max_steps = more
-    form: Any = rewards, None, None, init
+    form = {"features": rewards, "init": init}
     if callable(rewards):
         if not jax.tree.leaves(init):
             raise TypeError("a reward function needs its first parameters, as init=")
         init = jax.tree.map(lambda x: 1.0 * jnp.asarray(x), init)
         formula, constants = Formula.of(rewards, init, (mdp.num_states, mdp.num_actions))
-        form = None, formula, (constants, init), None
-    given = Evidence(weights, *form, *numbers, as_step_limit(max_steps))
+        form = {"function": formula, "operands": (constants, init)}
+    given = Evidence(weights, max_steps=as_step_limit(max_steps), **form, **numbers)
     options = Plan.of(mdp, "fastest"), optimizer or QUASI_NEWTON
     return run(fit, mdp, given, *options, remedies=_REMEDIES)
