@@ -1,4 +1,4 @@
-from . import games, learn, mdp, pomdp, problems
+from . import games, learn, mdp, plot, pomdp, problems
 from ._core.status import ConvergenceWarning, InvalidModelError, Status
 from ._dispatch import evaluate, solve
 from .io.files import load, save
@@ -48,6 +48,7 @@ __all__ = [
     "mdp",
     "on_host",
     "pad",
+    "plot",
     "pomdp",
     "problems",
     "save",
