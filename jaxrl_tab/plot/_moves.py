@@ -63,5 +63,5 @@ def observed_moves(targets: np.ndarray, chances: np.ndarray, shape: tuple[int, i
             if (seen := reach[reach.any(1) & live[:, action], action]).size:
                 drift[action] += np.median(seen) * step
                 sure[action] &= np.isclose(seen, np.median(seen)).mean() >= _AGREEMENT
-    sure &= (local > 0.999).sum(0) >= _AGREEMENT * live.sum(0)
+    sure &= (local > 0.999).sum(0) > live.sum(0) / 2
     return np.where(sure[:, None] & (abs(drift) > 1e-4), drift, 0)

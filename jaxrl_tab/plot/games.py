@@ -26,7 +26,7 @@ def payoff_region(game: Any, *, ax: Axes | None = None) -> Axes:
     if game.batch_shape:
         raise ValueError(
             f"this picture shows one game, not a batch of shape {list(game.batch_shape)}; pick one "
-            "by indexing each of its payoffs, as in tab.NormalFormGame([x[0] for x in game.payoffs])"
+            "by indexing its payoffs, as in tab.NormalFormGame([x[0] for x in game.payoffs])"
         )
     regions = {"feasible": feasible_region(game), "enforceable": enforceable_region(game)}
     ax, names = axes(ax), game.names or GameNames()
@@ -51,7 +51,7 @@ def payoff_region(game: Any, *, ax: Axes | None = None) -> Axes:
         for point, index, count in zip(points, first, counts, strict=True):
             joint = np.unravel_index(index, payoffs.shape[:2])
             label = ", ".join(map(named, names.actions or (None, None), joint))
-            label += f" and {count - 1} more" * (count > 1)
+            label += f" and {count - 1} more" if count > 1 else ""
             above, across = (
                 point[1] >= middle[1],
                 (point[0] - points[:, 0].min()) / (np.ptp(points[:, 0]) or 1),

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.plot._by_state import ByState, by_state
-from jaxrl_tab.plot._canvas import PLAIN, Axes, axes, name_ticks, named, require_one, short
+from jaxrl_tab.plot._canvas import GREY, PLAIN, Axes, axes, name_ticks, named, require_one, short
 from jaxrl_tab.plot._moves import Move, given_moves, named_moves, observed_moves, outcomes
 
 _MOST_MARKED = 64
@@ -45,7 +45,9 @@ def grid(
     if np.shape(shape) != (2,) or min(shape) < 1:
         raise ValueError(f"shape must be (rows, columns), not {shape}")
     cells = shape[0] * shape[1]
-    if cells != count and not (cells + 1 == count and table.indifferent[-1]):
+    if cells != count and not (
+        cells + 1 == count and (table.indifferent[-1] or table.values[-1] == 0)
+    ):
         raise ValueError(f"a {shape[0]} × {shape[1]} grid has {cells} cells for {count} states")
     steps = named_moves(table.action_names) if moves is None else given_moves(moves)
     blank, exits = table.indifferent & (table.values == 0), np.zeros(count, bool)
@@ -67,7 +69,12 @@ def grid(
     image = ax.imshow(shown, cmap="viridis", interpolation="nearest", origin="upper")
     ax.set_facecolor(_BLANK)
     ax.grid(False)
-    ax.figure.colorbar(image, ax=ax, label=table.quantity, shrink=min(1, 0.3 + shape[0] / shape[1]))
+    height = max(1, 0.3 * shape[1] / shape[0])  # A flat grid still needs room for the ticks.
+    width = 0.04 * max(1, shape[0] / shape[1])
+    bar = ax.inset_axes((1 + width, (1 - height) / 2, width, height))
+    ax.figure.colorbar(image, cax=bar, label=table.quantity)
+    if model is None and blank[:cells].any():
+        ax.set_xlabel("grey: worth 0 whatever the action", size="small", color=GREY)
     name_ticks(ax.xaxis, shape[1], None, 12)
     name_ticks(ax.yaxis, shape[0], None, 12)
     if max(shape) <= _MOST_MARKED:
