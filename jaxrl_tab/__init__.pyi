@@ -1,8 +1,11 @@
 from . import games, learn, mdp, plot, pomdp, problems
 from ._core.status import ConvergenceWarning, InvalidModelError, Status
 from ._dispatch import evaluate, solve
+from .io.conversions import from_mdptoolbox, from_quantecon
+from .io.exports import to_frame
 from .io.files import load, save
-from .io.gymnasium import from_gymnasium
+from .io.gymnasium import from_gymnasium, to_gymnasium
+from .io.table_reader import from_table
 from .mdp.solution import Evaluation, Path, Solution
 from .models.base import Model
 from .models.decpomdp import DecPOMDP
@@ -40,6 +43,9 @@ __all__ = [
     "ZeroSumGame",
     "evaluate",
     "from_gymnasium",
+    "from_mdptoolbox",
+    "from_quantecon",
+    "from_table",
     "games",
     "iter_chunks",
     "learn",
@@ -55,4 +61,6 @@ __all__ = [
     "shard",
     "solve",
     "stack",
+    "to_frame",
+    "to_gymnasium",
 ]

@@ -68,7 +68,7 @@ class Words:
         """The `numbers` in `dtype`. With `columns`, a table; a new tie in a column warns."""
         with np.errstate(over="ignore", under="ignore"):
             result = values.astype(dtype)
-        remedy = _FLOAT64 if dtype == np.float32 else "rescale the numbers"
+        remedy = precision_remedy(dtype)
         if (infinite := np.flatnonzero(np.isinf(result))).size:
             self.refuse(int(infinite[0]), f"is too large for {dtype}; {remedy}")
         losses = itertools.chain(
@@ -126,6 +126,10 @@ def plain_words(text: str) -> Words:
         hint = "separate items with spaces, and write 1234.5, not 1234,5 or 1,234.5"
         scanner.fail(f"this format has no {found[0]!r}; {hint}", found.start())
     return Words(scanner, 0, len(scanner.text))
+
+
+def precision_remedy(dtype: np.dtype) -> str:
+    return _FLOAT64 if dtype == np.float32 else "rescale the numbers"
 
 
 def _fraction(word: str) -> float:

@@ -10,6 +10,7 @@ from jaxrl_tab._core.pytree import unchecked_replace
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault, first_cause, none_broken
+from jaxrl_tab.models.sparse import SparseMDP
 from jaxrl_tab.models.validation import prepare, row_faults
 
 
@@ -17,12 +18,37 @@ def checked(x: Any) -> Any:
     """The same with NumPy arrays, if it is one valid model or policy."""
     if x.batch_shape:
         shape = list(x.batch_shape)
-        raise ValueError(f"a file holds one {type(x).__name__}, not a batch of shape {shape}")
+        raise ValueError(f"expected one {type(x).__name__}, not a batch of shape {shape}")
     x = jax.tree.map(_array, x)
     nameless = unchecked_replace(x, names=None)
     if not _is_valid(nameless):
         raise InvalidModelError(first_cause(_faults(nameless), getattr(x, "names", None)))
     return x
+
+
+def legal_actions(x: Any) -> np.ndarray:
+    """`[S, A]`, for a `checked` model: those that no mask or reward of -inf forbids."""
+    legal = x.rewards != -np.inf
+    if getattr(x, "transition_rewards", None) is not None:
+        chances = x.probabilities if isinstance(x, SparseMDP) else x.transitions
+        legal &= ~((x.transition_rewards == -np.inf) & (chances > 0)).any(-1)
+    return legal if getattr(x, "legal", None) is None else legal & x.legal
+
+
+def terminal_states(x: Any) -> np.ndarray:
+    return np.zeros(x.num_states, bool) if x.terminal is None else x.terminal
+
+
+def has_continuation(x: Any) -> bool:
+    """Whether the discount differs between the steps that can be taken."""
+    factors = getattr(x, "continuation", None)
+    live = legal_actions(x) & ~terminal_states(x)[:, None]
+    return factors is not None and bool((factors[live] != 1).any())
+
+
+def refuse_continuation(x: Any) -> None:
+    if has_continuation(x):
+        raise ValueError("this model has a continuation, and a file has one discount for all steps")
 
 
 def _array(leaf: Any) -> np.ndarray:

@@ -16,10 +16,14 @@ from jaxrl_tab._core.precision import requested_dtype, working_dtype
 from jaxrl_tab.io._text import FormatError
 from jaxrl_tab.io.archive import MOST_BYTES, read_archive, write_archive
 from jaxrl_tab.io.dpomdp_reader import read_dpomdp
+from jaxrl_tab.io.exports import SOLUTIONS, write_csv, write_json
 from jaxrl_tab.io.nfg import read_nfg, write_nfg
 from jaxrl_tab.io.policies import read_alpha, read_graph, write_alpha, write_graph
 from jaxrl_tab.io.pomdp_reader import read_pomdp
 from jaxrl_tab.io.pomdp_writer import write_dpomdp, write_pomdp
+from jaxrl_tab.io.table_reader import read_table
+from jaxrl_tab.io.table_writer import write_table
+from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.decpomdp import DecPOMDP
 from jaxrl_tab.models.mdp import MDP
 from jaxrl_tab.models.normal_form import NormalFormGame
@@ -32,12 +36,13 @@ from jaxrl_tab.pomdp.policies import AlphaVectors, Controller, Planned
 
 class _Format(NamedTuple):
     holds: tuple[type, ...]
-    read: Callable[[bytes, Any], Any]
+    read: Callable[..., Any]
     write: Callable[[Any], bytes]
 
 
 _FORMATS = {
     ".npz": _Format((object,), read_archive, write_archive),
+    ".csv": _Format((MDP, SparseMDP, OperatorMDP), read_table, write_table),
     ".nfg": _Format((NormalFormGame,), read_nfg, write_nfg),
     ".pomdp": _Format((POMDP,), read_pomdp, write_pomdp),
     ".mdp": _Format((MDP, SparseMDP, OperatorMDP), read_pomdp, write_pomdp),
@@ -45,7 +50,8 @@ _FORMATS = {
     ".alpha": _Format((AlphaVectors, Planned), read_alpha, write_alpha),
     ".pg": _Format((Controller,), read_graph, write_graph),
 }
-SUFFIXES = (*_FORMATS, ".csv")
+_EXPORTS = {".csv": write_csv, ".json": write_json}
+SUFFIXES = tuple(_FORMATS)
 """The suffixes that `load` reads."""
 
 
@@ -60,11 +66,14 @@ def load(
     | Suffix | Format | Result |
     |---|---|---|
     | `.npz` | This library's | Whatever was saved, with its own types unless `dtype` is given |
+    | `.csv` | A table, as in `from_table` | `MDP`, or `SparseMDP` if it is large |
     | `.nfg` | Gambit's strategic games | `NormalFormGame` |
     | `.pomdp`, `.mdp` | Cassandra's models | `POMDP`, or `MDP` if it has no observations |
     | `.dpomdp` | The MADP toolbox's teams | `DecPOMDP` |
     | `.alpha` | pomdp-solve's value functions | `pomdp.AlphaVectors` |
     | `.pg` | pomdp-solve's policy graphs | `pomdp.Controller` |
+
+    A `.csv` file needs `discount`. For any other model that has one, it replaces the file's own.
 
     Numbers are rounded to `dtype`, float32 or float64. One that overflows it is an error. If
     rounding turns one into 0, or makes different payoffs of a game equal, there is a
@@ -88,16 +97,19 @@ def load(
     if (size := path.stat().st_size) > MOST_BYTES:
         raise ValueError(f"{path}: it has {size:,} bytes, but the limit is {MOST_BYTES:,}")
     try:
+        if read is read_table:
+            return read_table(path.read_bytes(), requested_dtype(dtype), discount)
         x = read(path.read_bytes(), dtype)
         return x if discount is None else _with_discount(x, discount)
     except FormatError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def save(path: str | os.PathLike[str], x: Any) -> None:
+def save(path: str | os.PathLike[str], x: Any, *, model: Model | TimeVarying | None = None) -> None:
     """Write a model or policy in a format of `load`, which gives it back with its names.
 
-    An `.npz` file also takes batches, results and the states of learners.
+    An `.npz` file also takes batches, results and the states of learners. A solution is exported
+    to `.csv` or `.json` as the table of `to_frame`, which explains `model`. Exports do not load.
     The file is replaced in one step, so after a failure an earlier one is still whole.
 
     Example:
@@ -110,12 +122,16 @@ def save(path: str | os.PathLike[str], x: Any) -> None:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save takes the path first, not a {type(path).__name__}")
     path = Path(path)
-    chosen = _format_of(path)
-    if not isinstance(x, chosen.holds):
+    suffix = path.suffix.lower()
+    if suffix in _EXPORTS and isinstance(x, SOLUTIONS):
+        return _replace(path, _EXPORTS[suffix](x, model))
+    if suffix == ".json" or not isinstance(x, (chosen := _format_of(path)).holds):
         raise TypeError(f"cannot save a {type(x).__name__} as {path.name!r}; {_supported()}")
+    if model is not None:
+        raise TypeError("model= serves only to export a solution as .csv or .json")
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
         raise TypeError("nothing can be saved under jit, vmap or grad")
-    _replace(path, chosen.write(x))
+    return _replace(path, chosen.write(x))
 
 
 def _with_discount(x: Any, discount: ArrayLike) -> Any:
@@ -128,16 +144,20 @@ def _with_discount(x: Any, discount: ArrayLike) -> Any:
 
 
 def _format_of(path: Path) -> _Format:
+    if path.suffix.lower() == ".json":
+        raise ValueError(f"{path}: .json is only written; to load a solution, save it as .npz")
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"the suffix of {path.name!r} names no known format; {_supported()}")
     return _FORMATS[path.suffix.lower()]
 
 
 def _supported() -> str:
-    return "the formats are " + ", ".join(
+    formats = ", ".join(
         f"{suffix} for a {' or '.join(kind.__name__ for kind in chosen.holds)}"
         for suffix, chosen in _FORMATS.items()
+        if suffix != ".npz"
     )
+    return f"the formats are .npz for anything, {formats}, and .csv or .json for a solution"
 
 
 def _replace(path: Path, content: bytes) -> None:

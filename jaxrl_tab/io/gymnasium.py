@@ -1,14 +1,57 @@
-"""Read the transition table of a Gymnasium environment."""
+"""Models from Gymnasium's environments, and as them."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxrl_tab._core.arrays import whole_number
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab._core.status import InvalidModelError
+from jaxrl_tab.io._steps import Steps
+from jaxrl_tab.learn._worlds.markov import default_episode_length
+from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.mdp import MDP
+from jaxrl_tab.models.pomdp import POMDP
+from jaxrl_tab.models.time_varying import TimeVarying
+
+
+def to_gymnasium(model: Model | TimeVarying | POMDP, *, episode_length: float | None = None) -> Any:
+    """One model as a Gymnasium environment with discrete spaces, which needs the extra `gym`.
+
+    Episodes are those of `tab.learn.train`. They start from `initial` without its terminal states,
+    and the step that ends one also pays γ times the terminal value. The observation is the state,
+    or t·S + s in a `TimeVarying` model. A POMDP starts with the extra observation Z.
+
+    `info` holds the `action_mask`, and after a step its `discount` and `illegal_action`. An illegal
+    action does what the state's first legal one does, which keeps the optimal values.
+
+    Args:
+        model: An MDP of any kind, or a POMDP, without batch axes.
+        episode_length: The steps after which an episode is truncated, or `math.inf`. By default 10
+            for each state and at least 100, but a `TimeVarying` model runs to its horizon.
+
+    Example:
+        >>> env = tab.to_gymnasium(tab.MDP.from_successors([[0, 1], [1, 0]], [[0, 0], [1, 0]], 0.5))
+        >>> state, info = env.reset(seed=0)
+        >>> state, env.step(0)[:4]
+        (1, (1, 1.0, False, False))
+    """
+    if not isinstance(model, Model | TimeVarying | POMDP):
+        raise TypeError(f"expected an MDP or a POMDP, not {type(model).__name__}")
+    try:
+        from jaxrl_tab.io._environment import ModelEnv
+    except ModuleNotFoundError as error:
+        raise ImportError('to_gymnasium needs Gymnasium: pip install "jaxrl_tab[gym]"') from error
+    if episode_length is None:
+        episode_length = (
+            math.inf if isinstance(model, TimeVarying) else default_episode_length(model.num_states)
+        )
+    elif episode_length != math.inf:
+        episode_length = whole_number("episode_length", episode_length)
+    return ModelEnv(Steps(model), episode_length)
 
 
 def from_gymnasium(

@@ -14,7 +14,7 @@ import numpy as np
 from jaxrl_tab.io._entries import excess, renormalise
 from jaxrl_tab.io._notes import write_notes
 from jaxrl_tab.io._numbers import format_rows
-from jaxrl_tab.io._saving import checked
+from jaxrl_tab.io._saving import checked, legal_actions, refuse_continuation, terminal_states
 from jaxrl_tab.io._statements import SETS
 from jaxrl_tab.models.decpomdp import DecPOMDP, joined
 from jaxrl_tab.models.mdp import MDP
@@ -104,18 +104,12 @@ def _plain_tables(x: Any, notes: dict[str, Any]) -> tuple[np.ndarray, np.ndarray
     """
     transitions = np.array(x.transitions, np.result_type(x.transitions, np.float32))
     paid = np.array(x.rewards[..., None], np.result_type(x.rewards, transitions))
-    legal = x.rewards != -np.inf
+    legal, terminal = legal_actions(x), terminal_states(x)
+    refuse_continuation(x)
     if x.transition_rewards is not None:
         with np.errstate(invalid="ignore"):
             paid = np.where(transitions > 0, paid + x.transition_rewards, 0)
-        legal &= ~(paid == -np.inf).any(-1)
         notes["transition_rewards"] = 1
-    if getattr(x, "legal", None) is not None:
-        legal &= x.legal
-    terminal = np.zeros(len(legal), bool) if x.terminal is None else x.terminal
-    factors = getattr(x, "continuation", None)
-    if factors is not None and (factors[legal & ~terminal[:, None]] != 1).any():
-        raise ValueError("this model has a continuation, and a file has one discount for all steps")
     if not legal.all():
         if isinstance(x, POMDP):
             raise ValueError("a transition's reward is -inf, but every action must be legal")
