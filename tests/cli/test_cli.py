@@ -1,4 +1,6 @@
+import json
 import re
+import statistics
 import subprocess
 import sys
 
@@ -15,16 +17,32 @@ def run(command):
 def test_solve_prints_the_value_bound_and_policy():
     result = run("solve FrozenLake-v1 --discount 0.99")
     assert result.exit_code == 0
-    assert "start value  0.542026" in result.stdout
+    assert "start value  0.5420259" in result.stdout
     assert float(re.search(r"error bound +(\S+)", result.stdout)[1]) < 1e-9
-    assert "0: 0 3 3 3\n" in result.stdout
+    assert re.search(r"\n0 +0 +0.5420259\n1 +3 +0.498", result.stdout)
 
 
 def test_demo_prints_the_device_rate_and_bound():
     result = run("demo --batch 20 --states 5")
     assert result.exit_code == 0
-    assert re.search(r"device +\S+.*rate +[\d,]+ MDPs/s", result.stdout, re.DOTALL)
+    assert re.search(r"device +\S+.*MDPs per s +[\d,]+", result.stdout, re.DOTALL)
     assert 0 < float(re.search(r"worst bound +(\S+)", result.stdout)[1]) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("only", "jobs"), [("beliefs", 1), pytest.param("", 7, marks=pytest.mark.exhaustive)]
+)
+def test_bench_scores_the_geometric_mean_of_its_rates(only, jobs):
+    found = json.loads(run(f"bench --scale 0.001 --json --only={only}").stdout)
+    rates = [row["per_second"] for row in found["rows"]]
+    assert len(rates) == jobs
+    assert found["score"] == pytest.approx(statistics.geometric_mean(rates), rel=0.01)
+
+
+def test_a_misused_option_is_one_line():
+    result = run("solve x.csv --horizon none")
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert "--horizon" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -32,9 +50,10 @@ def test_demo_prints_the_device_rate_and_bound():
     [
         ("solve FrozenLak-v1 --discount 0.9", "FrozenLake"),
         ("solve CartPole-v1 --discount 0.9", "no transition table"),
-        ("solve FrozenLake-v1 --discount 1.5", "discount is 1.5"),
+        ("solve FrozenLake-v1 --discount -0.5", "discount is -0.5"),
         ("solve FrozenLake-v1 --discount 0.9 --tol 0", "STALLED"),
         ("solve \x1b[31m --discount 0.9", "\\x1b[31m"),
+        ("bench --only nothing", "no job's name"),
         ("demo --states 100000", "lower --batch"),
     ],
 )

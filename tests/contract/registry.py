@@ -160,6 +160,16 @@ def _candidates(mdp):
     return _flat(mdp, hidden.rewards, hidden.transitions)
 
 
+def _modular(mdp):
+    goals = [learn.Goal(mdp.rewards), learn.Goal(-mdp.rewards, scale=0.5)]
+    agent = learn.ModularLearning(goals, rule="negotiated_w", exploration=learn.EpsilonGreedy(1))
+    return learn.train(jax.random.key(0), agent, mdp, steps=20, exact=False).curves.reward
+
+
+def _inverted(fit):
+    return Contract(lambda m: fit(m, m.live(), _TRAITS).loss, shares=False)
+
+
 def _hidden(function, **options):
     return Contract(function, POMDPs(), **options)
 
@@ -179,6 +189,7 @@ _MEMORYLESS = np.float32([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [0.1, 0.1, 0.8]])
 _PRIOR = learn.bayes.Dirichlet.untied(np.ones((5, 3, 5), np.float32))
 _STEPPING = tab.mdp.Options(np.ones((1, 5), bool), np.zeros((1, 5), int), np.full((1, 5), 0.5, "f"))
 _TEAM = np.full((7, 2), 0.5, np.float32), np.arange(7) % 3
+_TRAITS = np.sin(np.arange(30, dtype=np.float32) ** 2).reshape(5, 3, 2)
 _FEATURES = learn.features.Aggregation([0, 1, 1, 2, 2], 3)
 
 
@@ -253,6 +264,28 @@ WRAPPERS = {
     "jesp": Contract(
         lambda m: pomdp.teams.jesp(jax.random.key(0), m, horizon=3).value, DecPOMDPs()
     ),
+    "train-shaping": _trained(
+        learn.PolicyShaping(learn.QLearning(step_size=0.5), learn.Coach(np.zeros(5, int))),
+        "q_values",
+    ),
+    "train-modular": Contract(_modular, shares=False),
+    "vote": Contract(
+        lambda m: learn.vote(m.transitions + m.rewards[..., None]).scores, shares=False
+    ),
+    "advice": Contract(lambda m: learn.advice(m.transitions, m.rewards[..., 0] / 2), shares=False),
+    "inverse-counts": Contract(
+        lambda m: learn.inverse.counts(m, [0, 1, 2], [0, 1, 0], discounted=True)
+    ),
+    "inverse-regret": Contract(lambda m: learn.inverse.regret(m, _first(m))),
+    "maximum_likelihood": _inverted(learn.inverse.maximum_likelihood),
+    "maximum_causal_entropy": _inverted(learn.inverse.maximum_causal_entropy),
+    "fit_em": _hidden(
+        lambda m: pomdp.fit_em(m, [[0, 2, 1]], [[1, 0, 1]], ended=[False], tol=0.1).log_likelihood,
+        shares=False,
+    ),
+    "optimize_policy": _hidden(
+        lambda m: pomdp.optimize_policy(jax.random.key(0), m, steps=2).start_value, shares=False
+    ),
     "hidden_model": Contract(_candidates, shares=False),
     "plan_beetle": Contract(
         lambda m: (
@@ -326,6 +359,9 @@ WRAPPERS = {
 }
 """These are built on the others. All their checks are left to `pytest -m exhaustive`."""
 CONTRACTS |= WRAPPERS
+
+FITS = ("maximum_likelihood", "maximum_causal_entropy", "fit_em", "optimize_policy")
+"""Their derivatives hold the fit fixed, so finite differences do not apply."""
 
 AT_DISCOUNT_ONE = ("solve", "evaluate", "solve-total", "occupancy", "successor_features")
 """These compile the search for discount 1, which the other solvers share."""

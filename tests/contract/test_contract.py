@@ -13,6 +13,7 @@ from tests.contract.registry import (
     AT_DISCOUNT_ONE,
     CONTRACTS,
     DERIVATIVES,
+    FITS,
     LOWERING,
     MEMORY,
     VARIANTS,
@@ -82,7 +83,7 @@ def test_eager_and_nested_vmap_agree_and_one_bad_problem_spoils_nothing_else(con
     chex.assert_trees_all_equal(gradient, clean_gradient)
 
 
-@for_each(CONTRACTS, DERIVATIVES)
+@for_each([name for name in CONTRACTS if name not in FITS], DERIVATIVES)
 @pytest.mark.parametrize("order", marked([2, 3], [3]))
 def test_derivatives_match_finite_differences(contract, order, x64):
     model = contract.source.build(dtype=np.float64)

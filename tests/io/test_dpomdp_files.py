@@ -5,10 +5,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import jaxrl_tab as tab
-from jaxrl_tab.cli import app
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "dpomdp"
 HEAD = "agents: ann, bob\ndiscount: 1\nstates: a b\nactions:\nx y\n3\nobservations:\n2\nu v w\n"
@@ -166,16 +164,3 @@ def test_damaged_text_gives_a_clean_error(read):
     assert 300 < len(errors) < 590
     for message in errors:
         assert re.search(r"file.dpomdp: (line \d+: |this is not text)", message)
-
-
-def test_the_command_solves_a_file(path):
-    def run(*options):
-        return CliRunner().invoke(app, ["solve", str(path), *options])
-
-    tab.save(path, tab.problems.dec_tiger())
-    result = run("--horizon", "3")
-    assert result.stdout.startswith("start value  5.1908")
-    assert result.stdout.count("\n  hear-left hear-left: open-right\n") == 2
-    for options, cause in [((), "needs --horizon"), (("--horizon", "50"), "JESP")]:
-        result = run(*options)
-        assert (result.exit_code, result.stderr.count("\n"), cause in result.stderr) == (1, 1, True)

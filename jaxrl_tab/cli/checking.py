@@ -1,0 +1,32 @@
+"""The work behind `jaxrl-tab check` and `convert`."""
+
+from typing import Any
+
+import numpy as np
+
+import jaxrl_tab as tab
+from jaxrl_tab.cli._running import Source
+from jaxrl_tab.cli._terminal import Report
+from jaxrl_tab.models.structured import Structured
+from jaxrl_tab.models.tasks import check_values
+
+
+def checked(source: Source) -> Report:
+    model = source.model.stages if isinstance(source.model, tab.TimeVarying) else source.model
+    if isinstance(model, tab.Model):
+        tab.mdp.q_values(model, np.zeros(model.num_states))
+    elif isinstance(model, Structured):
+        check_values(model)
+    facts: dict[str, Any] = {"kind": type(source.model).__name__}
+    if batch := getattr(model, "batch_shape", ()):
+        facts["batch"] = batch
+    for size in ("states", "actions", "observations", "nodes"):
+        if (count := getattr(model, f"num_{size}", None)) is not None:
+            facts[size] = count
+    if source.discounted and np.size(discount := getattr(model, "discount", ())) == 1:
+        facts["discount"] = discount
+    if getattr(model, "terminal", None) is not None and not batch:
+        facts["terminal"] = model.terminal.sum()
+    if isinstance(model, tab.Model) and not batch:
+        facts["choices"] = model.live().sum()
+    return Report(facts, result=source.model)
