@@ -81,7 +81,7 @@ def _batches(states: int, batch: int) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    yield from _batches(4, 2000)
+    yield from _batches(4, 1000)
     yield from _batches(32, 200)
     if folder := os.environ.get("POMDP_MODELS"):
         for file, bounds in _SARSOP.items():

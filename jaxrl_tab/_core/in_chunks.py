@@ -15,16 +15,24 @@ Result = TypeVar("Result")
 
 
 def in_chunks(
-    function: Callable[[Any], Result], argument: Any, *, like: Result, scratch: int
+    function: Callable[[Any], Result],
+    argument: Any,
+    *,
+    like: Result,
+    scratch: int,
+    alone_on_cpu: bool = False,
 ) -> Result:
     """`function(argument)`, which needs `scratch` bytes and returns something `like` this.
 
     Under `vmap`, only one chunk's scratch exists at a time, and a slow problem holds up only its
     own chunk. `function` must be hashable and close over no array. The call has no derivative.
+    `alone_on_cpu` takes the problems one at a time there, for when their steps vary widely.
     """
     leaves, structure = jax.tree.flatten(like)
     types = tuple((x.shape, x.dtype) for x in leaves)
-    return call_on_whole_batch(_Chunked(function, structure, types, scratch), argument, like)
+    return call_on_whole_batch(
+        _Chunked(function, structure, types, scratch, alone_on_cpu), argument, like
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +41,14 @@ class _Chunked:
     structure: Any
     types: tuple[Any, ...]
     scratch: int
+    alone_on_cpu: bool
 
     def __call__(self, argument: Any, batch: tuple[int, ...], platform: str) -> Any:
         blank = [jnp.zeros((math.prod(batch), *shape), dtype) for shape, dtype in self.types]
-        results = Chunker(batch, scratch_budget(platform, argument)).update(
+        budget = (
+            0 if self.alone_on_cpu and platform == "cpu" else scratch_budget(platform, argument)
+        )
+        results = Chunker(batch, budget).update(
             lambda chunk, _: each(self.function)(chunk),
             argument,
             self.structure.unflatten(blank),

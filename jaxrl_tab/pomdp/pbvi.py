@@ -101,7 +101,7 @@ def _solve_one(
         beliefs = in_chunks(_Spread(count), (model, guide), like=like, scratch=scratch)
     iteration, problem = Iteration(horizon, max_steps), (model, normalised(beliefs))
     unrolled = iteration(problem)
-    plans = in_chunks(iteration, problem, like=unrolled, scratch=scratch)
+    plans = in_chunks(iteration, problem, like=unrolled, scratch=scratch, alone_on_cpu=True)
     vectors = with_derivative(plans.vectors, unrolled.vectors)
     lower_bound, upper_bound = at_start(model, vectors), at_start(model, upper)
     status = jnp.where(plans.settled, Status.CONVERGED.value, Status.MAX_STEPS.value)
