@@ -52,6 +52,6 @@ def pytree(cls: type[T]) -> type[T]:
         vars(instance).update(zip(dynamic + static, (*children, *metadata), strict=True))
         return instance
 
-    cls.__repr__ = summary  # type: ignore[assignment, method-assign]
+    cls.__repr__ = summary  # type: ignore[method-assign]
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls

@@ -44,7 +44,8 @@ def for_each(
     except _EXPECTED as error:
         complain(str(error))
         raise typer.Exit(1) from None
-    double, succeeded = not float32 and jax.default_backend() != "tpu", []
+    double = not float32 and jax.default_backend() != "tpu"
+    succeeded: list[bool] = []
     for name, own in zip(names, outputs, strict=True):
 
         def report(name: str = name) -> Report:
@@ -85,7 +86,7 @@ def _destinations(names: Sequence[str], output: Output) -> list[Output]:
     return outputs
 
 
-def _read(name: str, discount: float | None, needs_discount: bool) -> Source:
+def _read(name: str, discount: Any, needs_discount: bool) -> Source:
     suffix = Path(name).suffix.lower()
     is_file = suffix in SUFFIXES or Path(name).exists()
     lacking = discount is None and (suffix == ".csv" or not is_file)

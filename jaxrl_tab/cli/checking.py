@@ -12,7 +12,7 @@ from jaxrl_tab.models.tasks import check_values
 
 
 def checked(source: Source) -> Report:
-    model = source.model.stages if isinstance(source.model, tab.TimeVarying) else source.model
+    model: Any = source.model.stages if isinstance(source.model, tab.TimeVarying) else source.model
     if isinstance(model, tab.Model):
         tab.mdp.q_values(model, np.zeros(model.num_states))
     elif isinstance(model, Structured):
@@ -25,8 +25,8 @@ def checked(source: Source) -> Report:
             facts[size] = count
     if source.discounted and np.size(discount := getattr(model, "discount", ())) == 1:
         facts["discount"] = discount
-    if getattr(model, "terminal", None) is not None and not batch:
-        facts["terminal"] = model.terminal.sum()
+    if (terminal := getattr(model, "terminal", None)) is not None and not batch:
+        facts["terminal"] = terminal.sum()
     if isinstance(model, tab.Model) and not batch:
         facts["choices"] = model.live().sum()
     return Report(facts, result=source.model)

@@ -1,6 +1,7 @@
 """The work behind `jaxrl-tab learn`."""
 
 import sys
+from typing import Any
 
 import jax
 import numpy as np
@@ -32,10 +33,14 @@ def learned(source: Source, training: Training, output: Output) -> Report:
     output.require("learn", ".npz")
     exact = isinstance(model, tab.Model) and tab.solve(model)
     keys = jax.random.split(jax.random.key(training.seed), training.runs)
-    options = {"steps": training.steps, "exact": exact, "progress": sys.stderr.isatty()}
+    options: dict[str, Any] = {
+        "steps": training.steps,
+        "exact": exact,
+        "progress": sys.stderr.isatty(),
+    }
     result = learn.train(keys, _AGENTS[training.agent](), model, **options)
     earned = np.asarray(tab.evaluate(model, result.policy).start_value)
-    facts = {"agent": training.agent.value, "runs": training.runs}
+    facts: dict[str, Any] = {"agent": training.agent.value, "runs": training.runs}
     facts |= {"mean value": earned.mean(), "worst value": earned.min()}
     curves = {"steps": result.curves.steps[0], "reward": result.curves.reward.mean(0)}
     if exact:

@@ -38,7 +38,7 @@ def demonstrated(batch: int, states: int, actions: int, discount: float) -> Repo
     if batch * states * actions * states > _DEMO_ENTRIES:
         raise ValueError("the demo holds at most 8 GiB of transitions; lower --batch or --states")
     with working("Solving"):
-        sizes = {"states": states, "actions": actions, "batch": batch}
+        sizes: dict[str, Any] = {"states": states, "actions": actions, "batch": batch}
         mdps = jax.block_until_ready(
             tab.problems.garnet(jax.random.key(0), **sizes, discount=discount)
         )

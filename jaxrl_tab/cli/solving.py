@@ -48,7 +48,8 @@ def _by_state(source: Source, planning: Planning, output: Output) -> Report:
         values, bounds, codes = found
         report.columns = "problem", "start value", "error bound", "status"
         report.rows = (
-            (list(i), values[i], bounds[i], tab.Status(codes[i]).name) for i in np.ndindex(batch)
+            (list(i), values[i], bounds[i], tab.Status(int(codes[i])).name)
+            for i in np.ndindex(batch)
         )
         return report
 
@@ -123,6 +124,7 @@ def _equilibria(game: tab.NormalFormGame, planning: Planning, output: Output) ->
     output.require("this game", ".npz", drawn=len(sizes) == 2)
     if planning.horizon is not None or game.batch_shape:
         raise ValueError("a game in normal form is solved one at a time, and has no --horizon")
+    found: list[Any]
     if complete := len(sizes) == 2 and sum(sizes) <= _MOST_ENUMERATED:
         found = tab.games.nash_equilibria(game)
     elif len(sizes) == 2:

@@ -92,9 +92,8 @@ class _OptionLearner(TabularAgent):
 
     def option_values(self, state: Table) -> Array:
         """`[..., S, K]` of one run or a batch, and -inf where an option may not begin."""
-        return jnp.where(
-            *jnp.broadcast_arrays(self.options.initiation.mT, state.q_values), -jnp.inf
-        )
+        may_begin, values = jnp.broadcast_arrays(self.options.initiation.mT, state.q_values)
+        return masked(values, may_begin)
 
     def q_values(self, state: Table) -> None:  # type: ignore[override]
         return None
@@ -133,7 +132,7 @@ class SMDPQLearning(_OptionLearner):
 
     def update(self, state: Table, step: Transition) -> Table:
         (course, chances), option = state.memory, self._running(state, step.observation)
-        fresh = jnp.asarray(step.observation, jnp.int32), 0, 1
+        fresh: tuple[Any, ...] = jnp.asarray(step.observation, jnp.int32), 0, 1
         origin, earned, weight = (
             jnp.where(course.option < 0, x, y) for x, y in zip(fresh, course.notes, strict=True)
         )

@@ -153,8 +153,8 @@ def subgoal_options(mdp: Model, goals: ArrayLike, regions: ArrayLike | None = No
     require_model(mdp).check(goals=(goals, "KS"), regions=(regions, "KS"))
     fixed = jax.lax.stop_gradient(mdp)
     each = jax.tree.map(lambda x, rank: jnp.expand_dims(x, jnp.ndim(x) - rank), fixed, mdp.ranks())
-    over = [goals, ~regions, *([] if each.terminal is None else [each.terminal])]
-    over = jnp.stack(jnp.broadcast_arrays(*over)).any(0)
+    ends = [goals, ~regions, *([] if each.terminal is None else [each.terminal])]
+    over = jnp.stack(jnp.broadcast_arrays(*ends)).any(0)
     if hasattr(each, "transition_rewards"):
         each = unchecked_replace(each, transition_rewards=None)
     reaching = dataclasses.replace(

@@ -90,8 +90,10 @@ class Iteration:
             return vectors, (vectors, actions)
 
         final = jnp.zeros_like(backups.beliefs) + backups.model.final[None]
-        _, found = lax.scan(jax.checkpoint(earlier), final, length=self.horizon, reverse=True)
-        return Plans(*found, jnp.int32(self.horizon), jnp.bool_(True))
+        _, (vectors, actions) = lax.scan(
+            jax.checkpoint(earlier), final, length=self.horizon, reverse=True
+        )
+        return Plans(vectors, actions, jnp.int32(self.horizon), jnp.bool_(True))
 
     def _without_end(self, backups: _Backups) -> Plans:
         def step(plans: Plans, _: None) -> tuple[Plans, None]:

@@ -65,7 +65,7 @@ class Dirichlet(Settings):
         given = {name: Given(x, ("step",), False, "indices") for name, x in steps.items()}
         return dataclasses.replace(self, counts=self._run(_updated, **given))
 
-    def _run(self, function: Callable[..., Array], **given: Given) -> Array:
+    def _run(self, function: Callable[..., Array], **given: Any) -> Array:
         return run(
             Task(function, rules=_rules, cleans_inputs=True),
             counts=Given(self.counts, _COUNTS),

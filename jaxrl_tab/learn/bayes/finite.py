@@ -40,7 +40,8 @@ def hidden_model(
     """
     if not isinstance(mdps, MDP) or not mdps.batch_shape or mdps.continuation is not None:
         raise TypeError("expected a batch of dense MDPs without a continuation; see tab.stack")
-    count, fields = mdps.batch_shape[-1], {}
+    count = mdps.batch_shape[-1]
+    fields: dict[str, Any] = {}
     for field, axes in declared_axes(mdps).items():
         if (array := vars(mdps)[field]) is not None:
             shape, split = jnp.shape(array), jnp.ndim(array) - len(axes)
@@ -52,8 +53,8 @@ def hidden_model(
         raise ValueError(
             f"{count} models, with {kinds} rewards to tell apart, need over 2²⁸ entries"
         )
-    given = {"prior": Given(prior, ("model",)), "start": Given(start, (), False, "indices")}
-    pomdp = run(Task(_joined, (kinds,), _rules), **fields, **given)
+    fields |= {"prior": Given(prior, ("model",)), "start": Given(start, (), False, "indices")}
+    pomdp = run(Task(_joined, (kinds,), _rules), **fields)
     return dataclasses.replace(pomdp, names=mdps.names and Names(actions=mdps.names.actions))
 
 
@@ -81,7 +82,7 @@ def _kinds_of_reward(mdps: MDP, count: int) -> int:
 
 
 def _rules(_: int, prior: Array | None = None, start: Array | None = None, **fields: Any) -> Any:
-    def of_model(own: dict[str, Array]) -> tuple[list[Fault], Array]:
+    def of_model(own: dict[str, Any]) -> tuple[list[Fault], Array]:
         model, faults = prepare(MDP(**own), None, timed=True)
         barred = ~model.legal & ~model.terminal[:, None]
         illegal = Fault(barred, "{place} is illegal, but a POMDP has no illegal actions", barred)
@@ -100,12 +101,12 @@ def _rules(_: int, prior: Array | None = None, start: Array | None = None, **fie
     return faults + ([] if prior is None else distribution_faults("the prior", prior, ("model",)))
 
 
-def _joined(kinds: int, prior: Any = None, start: Any = None, **fields: Array) -> POMDP:
+def _joined(kinds: int, prior: Any = None, start: Any = None, **fields: Any) -> POMDP:
     moves, paid = fields["transitions"], _paid(fields["rewards"], fields.get("transition_rewards"))
     (count, states, actions, _), dtype = moves.shape, moves.dtype
     size, shown = count * states * kinds, states * kinds
 
-    def for_each_kind(array: Array) -> Array:
+    def for_each_kind(array: Array) -> Any:
         return array.repeat(kinds, 1).reshape(size, *array.shape[2:])
 
     def between_states(array: Array) -> Array:

@@ -74,9 +74,9 @@ class Graph:
                 source, signal = np.nonzero(joint.any(2))
                 row = nodes[own[source]] * actions + action
                 edges.append((row, signal, move.blocks[signal], joint[source, signal]))
-        row, signal, block, joint = map(np.concatenate, zip(*edges, strict=True))
+        row, signal, blocks, joint = map(np.concatenate, zip(*edges, strict=True))
         chance, order = joint.sum(1), np.argsort(row, kind="stable")
-        target = self._find(joint / chance[:, None], block)
+        target = self._find(joint / chance[:, None], blocks)
         for field, new in {
             "row": row,
             "signal": signal,

@@ -32,7 +32,7 @@ def sawteeth(beliefs: Array, points: Array, gains: Array) -> list[Array]:
     inverses = lax.optimization_barrier(1 / jnp.maximum(beliefs, _NEGLIGIBLE))
     integer = jnp.dtype(f"int{8 * beliefs.dtype.itemsize}")
 
-    def widen(largest: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
+    def widen(largest: Array, part: tuple[Array, ...]) -> tuple[Array, None]:
         # Positive floats are ordered as their bits, and only an integer maximum vectorises.
         ratios = (x[:, None] * y[None] for x, y in zip(*map(jnp.unstack, part), strict=True))
         bits = (lax.bitcast_convert_type(x, integer) for x in ratios)
