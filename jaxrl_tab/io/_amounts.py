@@ -4,6 +4,8 @@ Each cell is read twice: as if the decimal mark were a point, and as if it were 
 one reading shows which mark its author uses. Where two readings differ, that must settle it.
 """
 
+import functools
+import itertools
 import math
 import re
 import warnings
@@ -25,7 +27,7 @@ _DIGITS = re.compile(
 )
 _TYPOGRAPHY = str.maketrans("−–’\xa0\u202f\u2009", "--'   ")
 _SWAP_MARKS = str.maketrans(".,", ",.")
-_LONGEST = 100
+_LONGEST, _MOST_KEPT = 100, 4096
 
 
 def amounts(cells: Cells, needed: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -69,8 +71,8 @@ def _column(cells: Cells, column: int, needed: np.ndarray) -> np.ndarray:
     if set(map(type, own)) == {float}:
         readings = np.array(own)[:, None].repeat(2, 1)
     else:
-        known = {cell: _readings(cell) for cell in set(own)}
-        readings = np.fromiter(map(known.__getitem__, own), np.dtype((float, 2)), len(own))
+        pairs = map(functools.lru_cache(_MOST_KEPT)(_readings), own)
+        readings = np.fromiter(itertools.chain.from_iterable(pairs), float).reshape(-1, 2)
     for i in np.flatnonzero(~np.isfinite(readings).any(1)).tolist():
         if not is_empty(own[i]):
             forms = "a finite number such as 2, -0.5, 25% or 1/3"

@@ -1,6 +1,7 @@
 """Number the states and actions that a table names, and catch slips in typing them."""
 
 import difflib
+import itertools
 import re
 import warnings
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ from jaxrl_tab.io._cells import Cells
 START, TERMINAL = "start", "terminal"
 """The actions of the rows that have no next state."""
 
-_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?")
-_MOST_COMPARED = 10_000
+_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_MOST_COMPARED, _MOST_SUSPECTS = 10_000, 100
 
 
 def numbered(cells: Sequence[Any]) -> tuple[list[str], np.ndarray]:
@@ -43,40 +44,52 @@ def _rank(name: str) -> float:
     return float(name) if _NUMBER.fullmatch(name) else np.inf
 
 
-def check_spelling(
-    cells: Cells, names: Sequence[str], state: np.ndarray, successor: np.ndarray, strict: bool
+def check_rowless(
+    cells: Cells, names: Sequence[str], named: np.ndarray, listed: np.ndarray, strict: bool
 ) -> None:
-    """A mistyped name makes a new state: one without rows, or one that is never entered.
+    """A slip in a next state makes a state without rows, which would end the episode.
 
-    If it is `strict`, the table declares its terminal states, so every state must have a row.
+    `named [2, N]` is each row's state and next state, and `listed [S]` the states with rows. If it
+    is `strict`, the table declares its terminal states, so every state must have a row.
     """
-    listed, entered = (np.isin(np.arange(len(names)), x) for x in (state, successor))
-    if (listed & entered).all():
+    if listed.all():
         return
-    proper = {_loosely(names[i]): names[i] for i in np.flatnonzero(listed & entered)}
-    for i in np.flatnonzero(~(listed & entered)).tolist():
-        if twin := proper.get(_loosely(names[i])):
-            if not listed[i]:
-                cause = (
-                    f"the next_state {names[i]!r} has no rows, but {twin!r} has; spell them alike"
-                )
-                cells.fail(np.flatnonzero(successor == i), f"{cause}, or {_declare(names[i])}")
-            row = cells.rows[(state == i).argmax()]
-            _warn(f"row {row}: nothing leads to the state {names[i]!r}; is it meant as {twin!r}?")
-            break
-    if (ends := np.flatnonzero(~listed)).size:
-        shown = [(names[i], (successor == i).argmax()) for i in ends[:8]]
-        rivals = [names[i] for i in np.flatnonzero(listed)[:_MOST_COMPARED]]
-        if strict:
-            name, index = shown[0]
-            cause = f"the next_state {name!r}{_hint(name, rivals)} has no rows"
-            cells.fail(index, f"{cause}; correct it, or {_declare(name)}")
-        places = ", ".join(f"{x!r} in row {cells.rows[i]}{_hint(x, rivals)}" for x, i in shown)
-        more = f" and {len(ends) - 8:,} more" * (len(ends) > 8)
-        _warn(
-            f"states without rows are taken as terminal: {places}{more}. "
-            f"If that is meant, {_declare(shown[0][0])}"
-        )
+    ends, proper = np.flatnonzero(~listed).tolist(), list(itertools.compress(names, listed))
+    twins, rivals = {_loosely(name): name for name in proper}, proper[:_MOST_COMPARED]
+
+    def first(state: int) -> int:
+        return int((named == state).any(0).argmax())
+
+    for i in ends:
+        if (twin := twins.get(_loosely(name := names[i]))) or strict:
+            hint = f", but {twin!r} has" if twin else _hint(name, rivals)
+            cause = f"the state {name!r} has no rows{hint}; correct it, or {_declare(name)}"
+            cells.fail(first(i), cause)
+    shown = (f"{names[i]!r} in row {cells.rows[first(i)]}{_hint(names[i], rivals)}" for i in ends)
+    places = ", ".join(itertools.islice(shown, 8)) + f" and {len(ends) - 8:,} more" * (
+        len(ends) > 8
+    )
+    _warn(
+        f"states without rows are taken as terminal: {places}. "
+        f"If that is meant, {_declare(names[ends[0]])}"
+    )
+
+
+def check_unentered(
+    cells: Cells, names: Sequence[str], state: np.ndarray, entered: np.ndarray, legal: np.ndarray
+) -> None:
+    """A slip in a state makes one that is never entered, with actions that the true one lacks."""
+    acting = legal.any(1)
+    others = legal[acting & entered]
+    for i in np.flatnonzero(acting & ~entered)[:_MOST_SUSPECTS].tolist():
+        if (lacking := np.flatnonzero(~others[:, legal[i]].any(1))).size:
+            rivals = [names[x] for x in np.flatnonzero(acting & entered)[lacking[:_MOST_COMPARED]]]
+            return _warn(
+                f"row {cells.rows[(state == i).argmax()]}: nothing leads to the state {names[i]!r}"
+                f"{_hint(names[i], rivals)}, and other states lack its actions. If episodes start "
+                f"there, add a row with it, the action {START!r} and its probability"
+            )
+    return None
 
 
 def _loosely(name: str) -> str | float:

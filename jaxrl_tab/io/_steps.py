@@ -72,7 +72,7 @@ class Steps:
         if isinstance(x, OperatorMDP):
             row = np.asarray(_row_of(x.rows(), *pair))
         else:
-            row = (x.probabilities if isinstance(x, SparseMDP) else x.transitions)[pair]
+            row = np.asarray(x.probabilities if isinstance(x, SparseMDP) else x.transitions)[pair]
         possible = np.flatnonzero(row > 0)
         chances = row[possible] / row[possible].sum(dtype=float)
         successors = x.successors[pair][possible] if isinstance(x, SparseMDP) else possible

@@ -58,9 +58,10 @@ def from_quantecon(
             "R and Q must have the shapes [S, A] and [S, A, S], or [L] and [L, S], not "
             f"{list(rewards.shape)} and {list(rows.shape)}"
         )
-    source = _pairs(s_indices, a_indices, *rows.shape, len((names or Names()).actions or ()))
+    named = len((names or Names()).actions or ())
+    source = _pairs(s_indices, a_indices, len(rewards), rows.shape[1], named)
     legal = source >= 0
-    options = {"legal": None if legal.all() else legal, "names": names}
+    options: dict[str, Any] = {"legal": None if legal.all() else legal, "names": names}
     rewards = np.where(legal, rewards[source], 0)
     if not _is_sparse(rows):
         return MDP(rows[source] * legal[..., None], rewards, discount, **options)

@@ -125,7 +125,9 @@ def _sheet(solution: Any, model: Any) -> _Sheet:
 
 
 def _by_state(x: Any, names: Names, model: Any) -> tuple[tuple[int, ...], Columns]:
-    worth = {"value": x.values} if isinstance(x, Evaluation) else {"gain": x.gain, "bias": x.bias}
+    worth: dict[str, Any] = (
+        {"value": x.values} if isinstance(x, Evaluation) else {"gain": x.gain, "bias": x.bias}
+    )
     shape = next(iter(worth.values())).shape
     timed = len(shape) - x.status.ndim == 2
     acting = ~_terminal(model, (*shape[:-2], shape[-2] - 1, shape[-1]) if timed else shape, timed)
@@ -136,7 +138,8 @@ def _by_state(x: Any, names: Names, model: Any) -> tuple[tuple[int, ...], Column
         widths = [(0, int(timed and axis == len(shape) - 2)) for axis in range(table.ndim)]
         return np.pad(table, widths, constant_values=missing)
 
-    columns, tables = {"state": _named(np.arange(shape[-1]), names.states)}, {}
+    columns = {"state": _named(np.arange(shape[-1]), names.states)}
+    tables: Columns = {}
     if isinstance(x, Evaluation):
         legal = np.where(x.q_values == -np.inf, np.nan, x.q_values)
         tables |= _each("q", shown(legal, np.nan), names.actions)
@@ -169,14 +172,14 @@ def _terminal(model: Any, shape: tuple[int, ...], timed: bool) -> np.ndarray:
     return np.broadcast_to(ended, shape)
 
 
-def _named(indices: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
+def _named(indices: Any, names: Sequence[str] | None) -> np.ndarray:
     """Each index's name, or itself if there are none. -1 is None."""
     if names is None:
         return indices if (indices >= 0).all() else np.where(indices < 0, np.array(None), indices)
     return np.asarray(np.array([*names, None], object)[indices], object)
 
 
-def _each(prefix: str, table: np.ndarray, names: Sequence[str] | None) -> Columns:
+def _each(prefix: str, table: Any, names: Sequence[str] | None) -> Columns:
     """A column for each entry of the last axis. Names that repeat get their indices too."""
     labels = list(names or map(str, range(table.shape[-1])))
     if len(set(labels)) < len(labels):

@@ -8,8 +8,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.io._amounts import amounts, is_empty
-from jaxrl_tab.io._cells import Cells, csv_cells, frame_cells
-from jaxrl_tab.io._labels import START, TERMINAL, check_spelling, numbered
+from jaxrl_tab.io._cells import COLUMNS, Cells, csv_cells, frame_cells
+from jaxrl_tab.io._labels import START, TERMINAL, check_rowless, check_unentered, numbered
 from jaxrl_tab.io._text import FormatError
 from jaxrl_tab.models.mass import MASS_TOLERANCE
 from jaxrl_tab.models.mdp import MDP
@@ -68,38 +68,41 @@ def read_table(content: bytes, dtype: np.dtype, discount: ArrayLike | None) -> M
 
 def _model(cells: Cells, discount: ArrayLike, dtype: np.dtype) -> MDP | SparseMDP:
     states, both = numbered(cells.columns[0] + cells.columns[2])
-    (state, successor), (actions, action) = both.reshape(2, -1), numbered(cells.columns[1])
+    actions, action = numbered(cells.columns[1])
+    state, successor = named = both.reshape(2, -1)
     moves, starts, ends = _kinds(cells, state, action, successor, actions)
     chance, reward = amounts(cells, np.stack([moves | starts, moves]), dtype)
-    check_spelling(cells, states, np.where(starts, -1, state), successor, strict=bool(ends.any()))
     used, action = np.unique(action[moves], return_inverse=True)
     actions = [actions[i] for i in used]
     pair = state[moves] * len(actions) + action
     dense = _fits_dense(pair, states, actions)
-
-    for i in np.flatnonzero(ends & (np.bincount(state[moves | ends])[state * ends] > 1))[:1]:
-        own = np.flatnonzero((state == state[i]) & ~starts)
-        cells.fail(own, f"{states[state[i]]!r} is declared terminal, but has other rows")
-    for i in np.flatnonzero(starts & (reward != 0))[:1]:
-        cells.fail(i, f"a {START!r} row has no reward; is its next_state missing?")
-    chance[moves] /= _totals(cells, np.flatnonzero(moves), pair, chance, successor, dtype)
-    fields: dict[str, Any] = {}
-    if starts.any():
-        where = np.flatnonzero(starts)
-        chance[starts] /= _totals(cells, where, 0 * where, chance, state, dtype)
-        fields["initial"] = np.bincount(state[starts], chance[starts], len(states)).astype(dtype)
-    if reward[ends].any():
-        worth = np.bincount(state[ends], reward[ends], len(states))
-        fields["terminal_values"] = worth.astype(dtype)
     legal = np.zeros((len(states), len(actions)), bool)
     legal.flat[pair] = True
+
+    def by_state(index: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(index, weights, len(states))
+
+    chance[moves] /= _totals(cells, moves, pair, chance, successor, dtype)
+    chance[starts] /= _totals(cells, starts, 0 * state[starts], chance, state, dtype)
+    own_rows = by_state(state[moves | ends])
+    for i in np.flatnonzero(ends & (own_rows[state] > 1))[:1]:
+        own = np.flatnonzero((state == state[i]) & ~starts)
+        cells.fail(own, f"{states[state[i]]!r} is declared terminal, but has other rows")
+    check_rowless(cells, states, named, own_rows > 0, strict=bool(ends.any()))
+    entered = by_state(successor[moves]) + by_state(state[starts]) > 0
+    check_unentered(cells, states, state, entered, legal)
+
     terminal = ~legal.any(1)
     legal[terminal] = True
+    optional = {
+        "terminal": terminal,
+        "terminal_values": by_state(state[ends], reward[ends]).astype(dtype),
+        "initial": by_state(state[starts], chance[starts]).astype(dtype),
+    }
+    fields: dict[str, Any] = {field: x for field, x in optional.items() if x.any()}
     fields |= {"legal": None if legal.all() else legal, "names": Names(states, actions)}
-    fields |= {"terminal": terminal if terminal.any() else None}
-    possible = _Moves(pair, successor[moves], chance[moves], reward[moves])
-    possible = _Moves(*(x[possible.chance > 0] for x in possible))
-    fields |= _arrays(possible, len(states), len(actions), dense, dtype)
+    listed = _Moves(pair, successor[moves], chance[moves], reward[moves])
+    fields |= _arrays(listed, len(states), len(actions), dense, dtype)
     return (MDP if dense else SparseMDP)(discount=jnp.asarray(discount, dtype), **fields)
 
 
@@ -116,9 +119,10 @@ def _kinds(
         if not all(is_empty(column[i]) for column in cells.columns):
             lacking = "state" if state[i] < 0 else "action" if action[i] < 0 else "next_state"
             cells.fail(i, f"the {lacking} is missing")
-    for i in np.flatnonzero(ends).tolist():
-        if not is_empty(cells.columns[3][i]):
-            cells.fail(i, f"a {TERMINAL!r} row has no probability; is its next_state missing?")
+    for i in np.flatnonzero(starts | ends).tolist():
+        word, column = (START, 4) if starts[i] else (TERMINAL, 3)
+        if not is_empty(cells.columns[column][i]):
+            cells.fail(i, f"a {word!r} row has no {COLUMNS[column]}; is its next_state missing?")
     if not moves.any():
         raise FormatError("the table has no transitions")
     return moves, starts, ends
@@ -152,7 +156,7 @@ def _totals(
     """The sum of each row's group, which must be near 1. It is 1 if only rounding is to blame."""
     totals = np.bincount(group, chance[rows])[group]
     for i in np.flatnonzero(abs(totals - 1) > MASS_TOLERANCE * (1 + 1e-9))[:1]:
-        own, hint = rows[group == group[i]], ""
+        own, hint = np.flatnonzero(rows)[group == group[i]], ""
         if totals[i] > 1 and len(np.unique(outcome[own])) < len(own):
             hint = "; is a row there twice?"
         elif abs(totals[i] - 1) <= min(0.005 * len(own), 0.05):
@@ -167,6 +171,7 @@ def _totals(
 def _arrays(moves: _Moves, states: int, actions: int, dense: bool, dtype: Any) -> dict[str, Any]:
     """The transitions and rewards. In a dense table, rows with one successor pay their mean."""
     order = np.argsort(moves.pair, kind="stable")
+    order = order[moves.chance[order] > 0]
     pair, successor, chance, reward = (x[order] for x in moves)
     column = successor if dense else np.arange(len(pair)) - np.searchsorted(pair, pair)
     width = states if dense else int(column.max()) + 1

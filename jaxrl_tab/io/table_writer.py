@@ -36,7 +36,7 @@ def write_table(model: MDP | SparseMDP | OperatorMDP) -> bytes:
     if terminal.all():
         raise ValueError("every state is terminal, so the table would have no transitions")
 
-    chances = x.probabilities if isinstance(x, SparseMDP) else x.transitions
+    chances = np.asarray(x.probabilities if isinstance(x, SparseMDP) else x.transitions)
     possible = (chances > 0) & (legal_actions(x) & ~terminal[:, None])[..., None]
     ends = np.flatnonzero(terminal)
     starts = np.flatnonzero(False if x.initial is None else x.initial)

@@ -144,9 +144,11 @@ def test_a_number_with_two_readings_needs_evidence(read, rows, reward):
         (CLEAN + "good,run,worn,0.25,4", "rows 2, 3, 8: .* 1.25, not 1; is a row there twice"),
         (HEADER + "a,x,a,0.33,0\n" * 3, "rows 2, 3, 4: .*'a', action 'x' sum to 0.99.*rounded"),
         (CLEAN + "worn,terminal", "'worn' is declared terminal, but has other rows"),
+        (CLEAN + "good,start,,1,5", "row 8: a 'start' row has no reward"),
+        (CLEAN + "new,start,,1", "row 8: the state 'new' has no rows"),
         (CLEAN + "worn,start,,0.5", "row 8: the probabilities of the start sum to 0.5"),
-        (CLEAN.replace("fix,good", "fix,god"), r"row 6: .*'god' \(a slip for 'good'"),
-        (HEADER + "a,x,a,1,0\na,y,A,1,0", "row 3: the next_state 'A' has no rows, but 'a' has"),
+        (CLEAN.replace("fix,good", "fix,god"), r"row 6: .*'god' has no rows \(a slip for 'good'"),
+        (HEADER + "a,x,a,1,0\na,y,A,1,0", "row 3: the state 'A' has no rows, but 'a' has"),
         (HEADER + "1,x,1,1,0\n1,y,1.0,1,0", "'1.0' has no rows, but '1' has"),
     ],
 )
@@ -160,6 +162,9 @@ def test_what_may_be_a_slip_warns(read):
         assert read(CLEAN.replace("café,terminal,,,7", "")).terminal.tolist() == [0, 0, 1]
     with pytest.warns(UserWarning, match="row 6: nothing leads to the state 'Worn'"):
         read(CLEAN.replace("worn,fix", "Worn,fix"))
+    with warnings.catch_warnings(action="error"):
+        read(CLEAN + "new,run,good,1,0")
+        read(CLEAN + "new,buy,good,1,0\nnew,start,,1")
     with pytest.warns(RuntimeWarning, match="row 3: float32 cannot tell 1e-60 from 0"):
         read(CLEAN.replace("0.25,4", "0.25,1e-60"))
 
