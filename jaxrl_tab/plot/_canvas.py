@@ -48,10 +48,11 @@ def name_ticks(axis: Axis, count: int, names: Sequence[str] | None, most: int) -
     if count > most:
         spread = MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]).tick_values(0, count - 1)
         places = places[np.isin(places, spread)]
-    labels = [named(names, x) for x in places]
+    labels = [named(names, x) for x in places.tolist()]
     crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 56  # type: ignore[attr-defined]
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(places, labels, **PLAIN, **slant)
+    small = {"size": "x-small"} if max(map(len, labels)) > _LONGEST // 2 else {}
+    axis.set_ticks(places, labels, **(PLAIN | slant | small))
 
 
 def add_legend(ax: Axes, entries: Iterable[tuple[Artist, str]], **options: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxrl_tab.models.base import Model
-from jaxrl_tab.models.rows import Successors
+from jaxrl_tab.models.rows import Operator, Successors
 
 Move = str | tuple[float, float] | None
 
@@ -16,6 +16,7 @@ _WORDS = {
     for word, step in zip(words, map(tuple, _STEPS), strict=True)
 }
 _AGREEMENT = 0.75
+_MOST_TABULATED = 2**26
 
 
 def given_moves(moves: Sequence[Move]) -> np.ndarray:
@@ -38,6 +39,8 @@ def named_moves(names: Sequence[str] | None) -> np.ndarray | None:
 def outcomes(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """`[S, A, K]` next states, and their chances, which are 0 in rows that do not count."""
     rows = model.rows()
+    if isinstance(rows, Operator) and model.num_states**2 * model.num_actions > _MOST_TABULATED:
+        raise ValueError("this operator model is too large to tabulate; leave out model=")
     chances = np.asarray(rows.probabilities if isinstance(rows, Successors) else rows.dense())
     targets = rows.states if isinstance(rows, Successors) else np.arange(model.num_states)
     live = np.asarray(model.live())[..., None]
@@ -52,7 +55,7 @@ def observed_moves(targets: np.ndarray, chances: np.ndarray, shape: tuple[int, i
     row, column = np.divmod(np.arange(len(targets)), shape[1])
     drift, sure = np.zeros((chances.shape[1], 2)), np.ones(chances.shape[1], bool)
     local = (chances * (targets == np.arange(len(targets))[:, None, None])).sum(2)
-    live = chances.any(2)
+    live = chances.sum(2) > 0
     for step in _STEPS:
         y, x = row + step[0], column + step[1]
         inside = (y >= 0) & (y < shape[0]) & (x >= 0) & (x < shape[1])

@@ -47,27 +47,25 @@ def payoff_region(game: Any, *, ax: Axes | None = None) -> Axes:
     points, first, counts = np.unique(payoffs.reshape(-1, 2), True, return_counts=True, axis=0)
     ax.plot(*points.T, "o", color="black", ms=4 if len(points) < 200 else 1)
     if len(points) <= _MOST_LABELS:
-        middle = (points.min(0) + points.max(0)) / 2
         for point, index, count in zip(points, first, counts, strict=True):
-            joint = np.unravel_index(index, payoffs.shape[:2])
+            joint = map(int, np.unravel_index(index, payoffs.shape[:2]))
             label = ", ".join(map(named, names.actions or (None, None), joint))
-            label += f" and {count - 1} more" if count > 1 else ""
-            above, across = (
-                point[1] >= middle[1],
-                (point[0] - points[:, 0].min()) / (np.ptp(points[:, 0]) or 1),
-            )
-            side = "left" if across < 0.1 else "right" if across > 0.9 else "center"
-            place: dict[str, Any] = {
-                "ha": side,
-                "va": "bottom" if above else "top",
-                "size": "small",
-            }
-            ax.annotate(
-                label, point, (0, 7 if above else -7), textcoords="offset points", **place, **PLAIN
-            )
-    for player, label_axis in enumerate((ax.set_xlabel, ax.set_ylabel)):
+            _annotate(ax, label + (f" and {count - 1} more" if count > 1 else ""), point, points)
+    for player, axis in enumerate((ax.xaxis, ax.yaxis)):
         who = named(names.players, player) if names.players else f"player {player}"
-        label_axis(f"payoff to {who}", **PLAIN)
+        axis.set_label_text(f"payoff to {who}", **PLAIN)
     ax.margins(0.12)
     add_legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return ax
+
+
+def _annotate(ax: Axes, label: str, point: np.ndarray, points: np.ndarray) -> None:
+    """Away from the middle, except that at the far left or right the text runs inwards."""
+    right, above = point >= points.mean(0)
+    if point[0] in (points[:, 0].min(), points[:, 0].max()):
+        right = not right
+    place: dict[str, Any] = {"ha": "left" if right else "right", "va": "bottom" if above else "top"}
+    offset = (0, 6 if above else -6)
+    ax.annotate(
+        label, tuple(point), offset, textcoords="offset points", size="small", **place, **PLAIN
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.plot._by_state import ByState, by_state
-from jaxrl_tab.plot._canvas import GREY, PLAIN, Axes, axes, name_ticks, named, require_one, short
+from jaxrl_tab.plot._canvas import GREY, PLAIN, Axes, axes, name_ticks, named, short
 from jaxrl_tab.plot._moves import Move, given_moves, named_moves, observed_moves, outcomes
 
 _MOST_MARKED = 64
@@ -52,7 +52,10 @@ def grid(
     steps = named_moves(table.action_names) if moves is None else given_moves(moves)
     blank, exits = table.indifferent & (table.values == 0), np.zeros(count, bool)
     if model is not None:
-        require_one(model.batch_shape, "model")
+        if not isinstance(model, Model):
+            raise TypeError(f"model must be an MDP, not {type(model).__name__}")
+        if model.batch_shape:
+            raise ValueError("model= is a batch; build the one model that this solution is for")
         if model.num_states != count:
             raise ValueError(f"the model has {model.num_states} states, and the solution {count}")
         targets, chances = outcomes(model)
@@ -78,7 +81,7 @@ def grid(
     name_ticks(ax.xaxis, shape[1], None, 12)
     name_ticks(ax.yaxis, shape[0], None, 12)
     if max(shape) <= _MOST_MARKED:
-        dark = np.ma.filled(image.norm(shown) < 0.55, False).ravel()
+        dark = np.ma.filled(image.norm(shown), 1).ravel() < 0.55
         _mark(ax, table, shape, steps, exits[:cells], np.where(dark, "white", "black"))
     return ax
 
@@ -111,9 +114,9 @@ def _mark(
         weights, pivot = 0.6 * (actions[:, None] == np.arange(len(steps))), "middle"
     else:
         weights, pivot = 0.48 * table.chances[: len(exits)] * (actions >= 0)[:, None], "tail"
-    state, action = np.nonzero((weights > 0.02) & (lengths[: weights.shape[1]] > 0))
-    if state.size:
-        down, right = steps[action].T / lengths[action] * weights[state, action]
+    cell, action = np.nonzero((weights > 0.02) & (lengths[: weights.shape[1]] > 0))
+    if cell.size:
+        down, right = steps[action].T / lengths[action] * weights[cell, action]
         units: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy"}
         units |= {"width": 0.055, "headwidth": 4, "headlength": 4, "headaxislength": 3.6}
-        ax.quiver(column[state], row[state], right, down, color=inks[state], pivot=pivot, **units)
+        ax.quiver(column[cell], row[cell], right, down, color=inks[cell], pivot=pivot, **units)

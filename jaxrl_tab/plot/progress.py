@@ -68,7 +68,7 @@ def curves(
         entries += [(line, label)] * bool(label)
     seeds = {len(runs) for *_, runs in lines}
     count = f"{min(seeds):,}" if len(seeds) == 1 else "the"
-    spread = f" and middle {band:.0%}" * bool(band)
+    spread = {0.0: "", 1.0: " and range"}.get(band, f" and middle {band:.0%}")
     note = f"\nmean{spread} of {count} runs" * (max(seeds) > 1)
     ax.set(xlabel="steps", ylabel=_QUANTITIES[field] + note)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_tab.plot._by_state import ByState, by_state
-from jaxrl_tab.plot._canvas import GREY, PLAIN, Axes, axes, name_ticks
+from jaxrl_tab.plot._canvas import GREY, Axes, axes, name_ticks
 
 _MOST_ROWS = 26
 _ACTION_SHARE = 0.3
@@ -49,7 +49,7 @@ def _rows(table: ByState, ax: Axes) -> None:
     ax.grid(axis="y", color="0.9")
     if table.actions is not None:
         side = ax.secondary_yaxis("right")
-        side.set_yticks(states, [table.choice(x) for x in states], **PLAIN)
+        name_ticks(side.yaxis, len(states), list(map(table.choice, states.tolist())), _MOST_ROWS)
         side.set_ylabel("action")
 
 
