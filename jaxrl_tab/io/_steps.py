@@ -10,12 +10,12 @@ from jaxrl_tab._core.devices import to_host
 from jaxrl_tab.io._saving import checked, legal_actions, terminal_states
 from jaxrl_tab.models.operator import OperatorMDP
 from jaxrl_tab.models.pomdp import POMDP
-from jaxrl_tab.models.sampling import _operator_row
+from jaxrl_tab.models.sampling import operator_row
 from jaxrl_tab.models.sparse import SparseMDP
 from jaxrl_tab.models.time_varying import TimeVarying
 
 _MOST_KEPT = 2**21
-_row_of = jax.jit(lambda rows, *pair: _operator_row(rows.cleaned(), *pair))
+_row_of = jax.jit(lambda rows, *pair: operator_row(rows.cleaned(), *pair))
 
 
 class Outcomes(NamedTuple):

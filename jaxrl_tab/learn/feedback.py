@@ -13,7 +13,7 @@ from jaxrl_tab.learn import _actions, _tables
 from jaxrl_tab.learn._dice import Dice, Stream, uniform
 from jaxrl_tab.learn._settings import setting
 from jaxrl_tab.learn.coaching import Coach, plausibility
-from jaxrl_tab.learn.protocol import Agent, Task, Transition
+from jaxrl_tab.learn.protocol import Agent, Task, Transition, require_teachable
 from jaxrl_tab.learn.tabular import Explorer
 from jaxrl_tab.models.faults import Fault
 
@@ -56,6 +56,7 @@ class PolicyShaping(Agent):
     def __post_init__(self) -> None:
         if not isinstance(self.agent, Agent):
             raise TypeError(f"expected an agent, such as QLearning(), not {self.agent!r}")
+        require_teachable(self.agent, "a coach")
         super().__post_init__()
         vars(self)["proposals"] = whole_number("proposals", self.proposals)
 

@@ -13,7 +13,7 @@ from jaxrl_tab._core.pytree import STATIC
 from jaxrl_tab.learn import _tables
 from jaxrl_tab.learn._log import Log
 from jaxrl_tab.learn.fixed import FixedPolicy
-from jaxrl_tab.learn.protocol import Agent, Task, Transition
+from jaxrl_tab.learn.protocol import Agent, Task, Transition, require_teachable
 from jaxrl_tab.learn.results import RunState, Training
 from jaxrl_tab.learn.training import train
 from jaxrl_tab.models.normal_form import NormalFormGame
@@ -101,6 +101,7 @@ def replay(
         >>> print(tab.learn.replay(jax.random.key(0), agent, task, log, passes=2).values)
         [0.5 1. ]
     """
+    require_teachable(agent, "a log")
     checked = Log.of(task, log)
     steps = checked.action.shape[-1] * whole_number("passes", passes)
     state = state._replace(place=None) if isinstance(state, RunState) else state

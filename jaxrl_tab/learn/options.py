@@ -126,6 +126,8 @@ class SMDPQLearning(_OptionLearner):
     `option_values`.
     """
 
+    CHOOSES_ALONE = True
+
     def init(self, key: Array, task: Task) -> Table:
         zero = jnp.zeros((), task.dtype)
         return self._first(key, task, lambda _: (jnp.int32(0), zero, zero))

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -127,6 +127,9 @@ class Agent(Settings, abc.ABC):
     `dataclasses.field(metadata={"static": True})`. Its methods are pure, and serve one run.
     """
 
+    CHOOSES_ALONE: ClassVar[bool] = False
+    """Whether it can learn only from the actions that its own `act` returned."""
+
     @abc.abstractmethod
     def init(self, key: Array, task: Task) -> Any:
         """The state before the first step: any pytree of arrays."""
@@ -175,3 +178,8 @@ class Agent(Settings, abc.ABC):
 
 def masked(q_values: Array, legal: Array | None) -> Array:
     return q_values if legal is None else jnp.where(legal, q_values, -jnp.inf)
+
+
+def require_teachable(agent: Any, by: str) -> None:
+    if getattr(agent, "CHOOSES_ALONE", False):
+        raise TypeError(f"{type(agent).__name__} learns only from its own actions, not from {by}")

@@ -1,7 +1,7 @@
 """Plan with options: their exact models, and options that reach subgoals."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,9 @@ from jaxrl_tab._core.arrays import as_array, check_kind
 from jaxrl_tab._core.driver import closure
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.pytree import unchecked_replace
-from jaxrl_tab._core.status import Status, blanked
+from jaxrl_tab._core.status import blanked
 from jaxrl_tab.mdp._dynamics import dense_transitions
-from jaxrl_tab.mdp._frontend import Algorithm, finished, require_model, run
+from jaxrl_tab.mdp._frontend import Algorithm, require_model, run, status_of
 from jaxrl_tab.mdp.planners import policy_iteration
 from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault
@@ -33,7 +33,7 @@ def semi_mdp(mdp: Model, options: Options) -> MDP:
     Its reward is E[Σₜ γᵗ·rₜ] over the run. The option's discounted model,
     Σₙ γⁿ·P(it stops in s′ after n steps), is `discount` · `continuation` · `transitions`. Both come
     from one linear solve for each option, and are differentiable in the model and the options.
-    At discount 1 an option that may never stop has the status `UNBOUNDED`, and NaN for a model.
+    At discount 1 every option must surely stop.
 
     Example:
         >>> corridor = tab.problems.grid_world("S..G", discount=0.5)
@@ -48,9 +48,9 @@ def semi_mdp(mdp: Model, options: Options) -> MDP:
     transitions, rewards, continuation = run(
         Algorithm(_models, rules=_rules),
         mdp,
-        initiation=(options.initiation, "KS"),
-        behaviour=(options.policy, "KS" if indexed else "KSA"),
-        stopping=(options.stopping, "KS"),
+        initiation=(options.initiation, "OS"),
+        behaviour=(options.policy, "OS" if indexed else "OSA"),
+        stopping=(options.stopping, "OS"),
     )
     own = {
         "rewards": rewards,
@@ -72,55 +72,70 @@ def _policy(behaviour: Array) -> Array:
     return behaviour.astype(jnp.int32) if behaviour.ndim == 2 else behaviour
 
 
-def _rules(model: Prepared, initiation: Array, behaviour: Array, stopping: Array) -> list[Fault]:
-    return option_faults(initiation > 0, _policy(behaviour), stopping, model.live)
+class _Run(NamedTuple):
+    """One option's chain. The first step's discount stays apart, as the semi-MDP's own."""
+
+    moves: Array
+    rewards: Array
+    stopping: Array
+    onward: Array
+    """`[S, S]` the discounted chances of moving and going on."""
+    endless: Array
+    """`[S]` from where it may run for ever, with no discount."""
 
 
-def _models(model: Prepared, initiation: Array, behaviour: Array, stopping: Array) -> Any:
-    chances = action_chances(_policy(behaviour), model.live, model.rewards.dtype) * model.live[None]
-    weights = chances if model.continuation is None else chances * model.continuation[None]
-    # The first step's discount stays apart, as the semi-MDP's own.
-    moves = contract("ksa,sat->kst", weights, dense_transitions(model))
-    stopping = jnp.where(model.terminal[None], 1, finite(stopping))
-    leaks = ((chances > 0) & (model.discounts < 1)[None]).any(2) | model.terminal[None]
+def _runs(model: Prepared, behaviour: Array, stopping: Array) -> _Run:
+    """With a first axis for the options."""
+    table = dense_transitions(model)
 
-    def one(moves: Array, rewards: Array, stopping: Array, leaks: Array) -> tuple[Array, ...]:
+    def one(chances: Array, stopping: Array) -> _Run:
+        chances, stopping = chances * model.live, jnp.where(model.terminal, 1, finite(stopping))
+        weights = chances if model.continuation is None else chances * model.continuation
+        moves = contract("sa,sat->st", weights, table)
         onward = model.discount * moves * (1 - stopping)[None]
 
         def leading_to(marked: Array) -> Array:
             return closure(lambda x: x | ((onward > 0) & x[None]).any(1), marked, marked.all())
 
-        stops = ((moves > 0) & (stopping > 0)[None]).any(1) | ~(moves > 0).any(1)
-        endless = leading_to(~leading_to(leaks | stops))
-        # Its transpose needs no pivoting, so that no probability rounds to below 0.
-        system = jnp.eye(len(moves), dtype=moves.dtype) - jnp.where(endless[:, None], 0, onward)
-        known = jnp.column_stack([rewards, moves * stopping[None]])
-        solved = lu_solve(lu_factor(system.T), known, trans=1)
-        return solved[:, 1:], solved[:, 0], endless
+        leaks = ((chances > 0) & (model.discounts < 1)).any(1) | ~(moves > 0).any(1)
+        endless = leading_to(~leading_to(leaks | ((moves > 0) & (stopping > 0)[None]).any(1)))
+        return _Run(moves, (chances * model.rewards).sum(1), stopping, onward, endless)
 
-    rewards = (chances * model.rewards[None]).sum(2)
-    arrivals, rewards, endless = jax.vmap(one, out_axes=1)(moves, rewards, stopping, leaks)
+    return jax.vmap(one)(action_chances(_policy(behaviour), model.live, table.dtype), stopping)
+
+
+def _rules(model: Prepared, initiation: Array, behaviour: Array, stopping: Array) -> list[Fault]:
+    endless = _runs(*jax.lax.stop_gradient((model, behaviour, stopping))).endless & (initiation > 0)
+    message = "from {place} the option may never stop, and nothing discounts it"
+    own = option_faults(initiation > 0, _policy(behaviour), stopping, model.live)
+    return [*own, Fault(endless, message, endless, ("option", "S"))]
+
+
+def _models(model: Prepared, initiation: Array, behaviour: Array, stopping: Array) -> Any:
+    def solved(own: _Run) -> Array:
+        onward = jnp.where(own.endless[:, None], 0, own.onward)
+        # Its transpose needs no pivoting, so that no probability rounds to below 0.
+        factors = lu_factor((jnp.eye(len(onward), dtype=onward.dtype) - onward).T)
+        return lu_solve(factors, jnp.column_stack([own.rewards, own.moves * own.stopping[None]]), 1)
+
+    both = jax.vmap(solved, out_axes=1)(_runs(model, behaviour, stopping))
+    rewards, arrivals = both[..., 0], both[..., 1:]
     mass, stays = arrivals.sum(2, keepdims=True), jnp.eye(len(arrivals), dtype=bool)[:, None]
     transitions = jnp.where(mass > 0, arrivals / jnp.where(mass > 0, mass, 1), stays)
     transitions -= jax.lax.stop_gradient(jnp.minimum(transitions, 0))
     # Without a discount nothing is lost, and the solver must not take rounding for growth.
     lossless = ((model.discounts == 1) | ~model.live).all()
     mass = mass[..., 0] + jax.lax.stop_gradient(jnp.where(lossless, 1 - mass[..., 0], 0))
-    unbounded = (endless & (initiation.T > 0)).any()
-    parts, status = zip(
-        *(finished(model, blanked(~unbounded, x)) for x in (transitions, rewards, mass)),
-        strict=True,
-    )
-    return parts, jnp.where(unbounded, Status.UNBOUNDED.value, status[0])
+    return [blanked(model.valid, x) for x in (transitions, rewards, mass)], status_of(model.valid)
 
 
 def with_primitives(mdp: Model, options: Options) -> Options:
     """The A actions of `mdp`, as options that stop after one step, and then these options."""
     live, policy = require_model(mdp).live().mT, _required(options).policy
-    mdp.check(initiation=(options.initiation, "KS"))
+    mdp.check(initiation=(options.initiation, "OS"))
     actions = jnp.arange(mdp.num_actions)[:, None].repeat(mdp.num_states, 1)
     if "policy" not in options.kinds():
-        mdp.check(policy=(policy, "KSA"))
+        mdp.check(behaviour=(policy, "OSA"))
         actions = jax.nn.one_hot(actions, mdp.num_actions)
 
     def joined(first: Array, second: Array, rank: int = 2) -> Array:
@@ -150,7 +165,7 @@ def subgoal_options(mdp: Model, goals: ArrayLike, regions: ArrayLike | None = No
     regions = jnp.ones_like(goals) if regions is None else as_array("regions", regions)
     for name, mask in {"goals": goals, "regions": regions}.items():
         check_kind(name, mask, "mask")
-    require_model(mdp).check(goals=(goals, "KS"), regions=(regions, "KS"))
+    require_model(mdp).check(goals=(goals, "OS"), regions=(regions, "OS"))
     fixed = jax.lax.stop_gradient(mdp)
     each = jax.tree.map(lambda x, rank: jnp.expand_dims(x, jnp.ndim(x) - rank), fixed, mdp.ranks())
     ends = [goals, ~regions, *([] if each.terminal is None else [each.terminal])]

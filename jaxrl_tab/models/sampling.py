@@ -126,7 +126,7 @@ class Sampler(NamedTuple):
         if isinstance(self.source, Lottery):
             outcome = self.source.draw(uniform, *place)
         else:
-            outcome = Lottery.of(_operator_row(self.source, *place)).draw(uniform)
+            outcome = Lottery.of(operator_row(self.source, *place)).draw(uniform)
         if self.successors is None:
             return outcome, outcome
         listed = self.successors[*place, outcome]
@@ -139,7 +139,7 @@ class Sampler(NamedTuple):
         return self.rewards[place] + self.transition_rewards[*place, outcome]
 
 
-def _operator_row(operator: Operator, *place: Array) -> Array:
+def operator_row(operator: Operator, *place: Array) -> Array:
     """P(·|s,a) is the gradient of that one expectation in the values."""
     *time, state, action = place
     fixed = lax.stop_gradient(operator)

@@ -253,7 +253,7 @@ CONTRACTS = {
     "smooth_beliefs": _inferred(pomdp.smooth_beliefs, "beliefs"),
     "most_likely_states": _inferred(pomdp.most_likely_states, "log_probability"),
     "informed_bound": _hidden(lambda m: pomdp.informed_bound(m).alpha_vectors),
-    "point_based": _hidden(lambda m: pomdp.point_based(m, points=3, max_steps=30).gap),
+    "point_based": _hidden(lambda m: pomdp.point_based(m, points=2, max_steps=30).gap),
     "point_based-horizon": _hidden(lambda m: pomdp.point_based(m, points=4, horizon=3).gap),
     "evaluate-pomdp": _hidden(lambda m: tab.evaluate(m, _MEMORYLESS).start_value),
 }

@@ -112,3 +112,14 @@ def test_both_agents_earn_nearly_the_most_on_the_chain():
         assert 3500 < 1000 * result.curves.reward.mean() < 3780
     assert (sampling.posterior(result.state.agent).counts.sum((1, 2)) == 1002).all()
     np.testing.assert_allclose(result.values.mean(0), tab.solve(chain).values, rtol=0.02)
+
+
+@pytest.mark.exhaustive
+def test_terminal_values_count_and_zero_counts_are_impossible():
+    line = tab.problems.grid_world("H.S.G", discount=0.5, step_reward=-0.01)
+    prior = bayes.Dirichlet.untied(line.transitions * line.live()[..., None])
+    agent = bayes.PosteriorSampling(prior, dataclasses.replace(line, discount=0.9))
+    result = learn.train(KEY, agent, line, steps=20, exact=False)
+    np.testing.assert_allclose(result.values, tab.solve(line).values, atol=1e-4)
+    with pytest.raises(tab.InvalidModelError, match="no such state, action and outcome"):
+        prior.updated([2], [1], [1])

@@ -62,3 +62,10 @@ def test_a_state_without_an_option_is_named():
     partial = jax.tree.map(lambda x: x[1:], OPTIONS)
     with pytest.raises(tab.InvalidModelError, match="no option may begin in state 1"):
         learn.train(KEYS[0], learn.SMDPQLearning(partial), MDP, steps=1, exact=False)
+
+
+def test_smdp_learning_refuses_the_actions_of_others():
+    with pytest.raises(TypeError, match="only from its own actions, not from a log"):
+        learn.replay(KEYS, learn.SMDPQLearning(OPTIONS), None, None)
+    with pytest.raises(TypeError, match="not from a coach"):
+        learn.PolicyShaping(learn.SMDPQLearning(OPTIONS), learn.Coach([0] * 5))

@@ -90,5 +90,12 @@ def test_bad_options_are_named():
     with pytest.raises(tab.InvalidModelError, match="action 7 in option 0, state 0"):
         semi_mdp(mdp, Options(always, 7 * always, always))
     circle = tab.MDP.from_successors([[1], [0]], [[1], [1]], 1.0)
-    with pytest.warns(tab.ConvergenceWarning, match="UNBOUNDED"):
-        assert np.isnan(semi_mdp(circle, Options([[True] * 2], [[0, 0]], [[0, 0]])).rewards).all()
+    with pytest.raises(tab.InvalidModelError, match="from option 0, state 0 the option may never"):
+        semi_mdp(circle, Options([[True] * 2], [[0, 0]], [[0, 0]]))
+
+
+def test_a_sparse_model_has_the_same_options():
+    mdp, options = random_case(0, 0.9)
+    sparse = tab.SparseMDP.from_dense(mdp)
+    found, expected = (semi_mdp(x, with_primitives(x, options)) for x in (sparse, mdp))
+    np.testing.assert_allclose(found.transitions, expected.transitions, atol=1e-6)

@@ -10,27 +10,34 @@ from jaxrl_tab.learn import _tables
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn.bayes.dirichlet import Dirichlet
 from jaxrl_tab.learn.protocol import Task, Transition
-from jaxrl_tab.models.base import Model
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.mdp import MDP
 
 
-def known_rewards(given: Any) -> Any:
-    """`[..., S, A, S]` what a learner is paid on each transition, from an `MDP` or as it is."""
-    if not isinstance(given, Model):
-        return given
-    if not isinstance(given, MDP) or given.continuation is not None:
-        raise TypeError("Bayesian learning needs a dense MDP without a continuation")
-    terms = [given.rewards[..., None], jnp.zeros(given.num_states, given.rewards.dtype)]
-    if given.transition_rewards is not None:
-        terms.append(given.transition_rewards)
-    if given.terminal is not None and given.terminal_values is not None:
-        ended, worth, discount = jnp.broadcast_arrays(
-            given.terminal, given.terminal_values, jnp.asarray(given.discount)[..., None]
-        )
-        terms.append(jnp.where(ended, discount * worth, 0)[..., None, None, :])
-    first, *others = jnp.broadcast_arrays(*map(finite, terms))
-    return sum(others, first)
+class Payments(Settings):
+    """What an MDP pays."""
+
+    moving: Any = setting(axes="SAS")
+    ending: Any = setting(axes="S")
+    """Its terminal values."""
+
+    @staticmethod
+    def of(mdp: Any) -> "Payments":
+        if isinstance(mdp, Payments):
+            return mdp
+        if not isinstance(mdp, MDP) or mdp.continuation is not None:
+            raise TypeError("the rewards must come from a dense MDP without a continuation")
+        nothing = jnp.zeros(mdp.num_states, mdp.rewards.dtype)
+        extra = nothing if mdp.transition_rewards is None else mdp.transition_rewards
+        moving = jnp.add(*jnp.broadcast_arrays(finite(mdp.rewards)[..., None], finite(extra)))
+        if mdp.terminal is None or mdp.terminal_values is None:
+            return Payments(moving, nothing)
+        ended, worth = jnp.broadcast_arrays(mdp.terminal, mdp.terminal_values)
+        return Payments(moving, jnp.where(ended, worth, 0))
+
+    def seen(self, discount: Array) -> Array:
+        """`[S, A, S]` what a learner is paid on each transition."""
+        return self.moving + discount * self.ending[None, None]
 
 
 def _checked_prior(prior: Any) -> Dirichlet:
@@ -41,12 +48,14 @@ def _checked_prior(prior: Any) -> Dirichlet:
 
 class Knowing(Settings):
     prior: Any = setting(convert=_checked_prior)
-    rewards: Any = setting(axes="SAS", convert=known_rewards)
+    rewards: Any = setting(convert=Payments.of)
 
     def faults(self, task: Task) -> list[Fault]:
         endless = jnp.asarray(task.discount)
         fault = Fault(endless == 1, "Bayesian learning needs a discount below 1", endless)
-        return [*self.prior.faults(), fault]
+        blank = self.prior.counts.sum(1)[self.prior.groups] == 0
+        blank &= True if task.legal is None else task.legal
+        return [*self.prior.faults(), fault, Fault(blank, "the counts of {place} are all 0", blank)]
 
     def accepts(self, step: Transition) -> Array:
         return self.prior.evidence(step.observation, step.action, step.next_observation)[1].any()

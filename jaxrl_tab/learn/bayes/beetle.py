@@ -107,7 +107,7 @@ def _plan(world: Any, knowing: Knowing, histories: int, depth: int, steps: int, 
     basis, posteriors, products = Basis.of(
         prior, sampled_histories(key, prior, model, histories, depth)
     )
-    paid = jnp.take_along_axis(knowing.rewards, prior.successors, 2)
+    paid = jnp.take_along_axis(knowing.rewards.seen(model.discount), prior.successors, 2)
     # `[N, G, O, F]` E[θ·ψ] at each posterior: the moments after an outcome, times its chance.
     units = jnp.eye(prior.counts.size, dtype=paid.dtype).reshape(-1, *prior.counts.shape)
     after = jax.vmap(jax.vmap(basis.moments))(posteriors[:, None] + units[None])

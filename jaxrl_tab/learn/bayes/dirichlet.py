@@ -27,7 +27,8 @@ class Dirichlet(Settings):
     what is seen in one row teaches every row of its group.
 
     Attributes:
-        counts: `[..., G, O]`, at least 0. An outcome with 0 is held to be impossible.
+        counts: `[..., G, O]`, at least 0. An outcome with 0 is held to be impossible, and a group of
+            zeros suits only illegal actions and terminal states.
         groups: `[..., S, A]` integers.
         successors: `[..., S, A, O]` states, which must differ within a row.
 
@@ -78,10 +79,9 @@ class Dirichlet(Settings):
         """Those of one prior."""
         counts, groups, successors = self.counts, self.groups, self.successors
         self.check_sizes({"outcome": counts.shape[1]})
-        ordered, total = jnp.sort(successors), counts.sum(1)
+        ordered = jnp.sort(successors)
         return [
             *self.range_faults(),
-            Fault(total == 0, "the counts of {place} are all 0", total, _COUNTS),
             Fault((groups < 0) | (groups >= len(counts)), "{place} has no group {value}", groups),
             Fault(
                 (successors < 0) | (successors >= len(groups)),
@@ -104,7 +104,8 @@ class Dirichlet(Settings):
 
     def evidence(self, state: Any, action: Any, next_state: Any) -> tuple[Array, Array]:
         """The group of one step, and `[O]` which outcome it was, if any."""
-        return self.groups[state, action], self.successors[state, action] == next_state
+        group = self.groups[state, action]
+        return group, (self.successors[state, action] == next_state) & (self.counts[group] > 0)
 
 
 def expected(counts: Array) -> Array:

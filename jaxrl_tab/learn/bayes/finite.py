@@ -38,8 +38,13 @@ def hidden_model(
         start: `[...]` the first state, which the agent sees. By default the models' `initial` must
             name one.
     """
-    if not isinstance(mdps, MDP) or not mdps.batch_shape or mdps.continuation is not None:
-        raise TypeError("expected a batch of dense MDPs without a continuation; see tab.stack")
+    if not isinstance(mdps, MDP) or mdps.continuation is not None:
+        raise TypeError(
+            "expected dense MDPs without a continuation. to_dense averages the rewards of a "
+            "repeated successor, whose mean would give the model away; give each outcome a state"
+        )
+    if not mdps.batch_shape:
+        raise ValueError("the MDP needs a batch axis that lists the candidates; see tab.stack")
     count = mdps.batch_shape[-1]
     fields: dict[str, Any] = {}
     for field, axes in declared_axes(mdps).items():

@@ -39,7 +39,7 @@ class PosteriorSampling(Knowing, Agent):
 
     Attributes:
         prior: A `Dirichlet`.
-        rewards: `[..., S, A, S]`, or an `MDP` to take them from. Its transitions are not read.
+        rewards: An `MDP`, of which only the rewards and terminal values are read.
         period: The steps between draws; by default about 1/(1-γ).
     """
 
@@ -61,7 +61,7 @@ class PosteriorSampling(Knowing, Agent):
 
     def _solved(self, state: Guess, chances: Array) -> Array:
         transitions = self.prior.transitions(chances).astype(state.q_values.dtype)
-        rewards = (transitions * self.rewards).sum(2)
+        rewards = (transitions * self.rewards.seen(state.discount)).sum(2)
         terminal = ~state.live.any(1)
         mdp = MDP(transitions, rewards, state.discount, legal=state.live, terminal=terminal)
         model = prepare(mdp, None, False)[0].only_if(state.discount < 1)
