@@ -27,8 +27,8 @@ class Dirichlet(Settings):
     what is seen in one row teaches every row of its group.
 
     Attributes:
-        counts: `[..., G, O]`, at least 0. An outcome with 0 is held to be impossible, and a group of
-            zeros suits only illegal actions and terminal states.
+        counts: `[..., G, O]`, at least 0. An outcome with 0 is impossible, and a group of zeros
+            suits only illegal actions and terminal states.
         groups: `[..., S, A]` integers.
         successors: `[..., S, A, O]` states, which must differ within a row.
 
