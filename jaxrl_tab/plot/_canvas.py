@@ -52,7 +52,8 @@ def name_ticks(axis: Axis, count: int, names: Sequence[str] | None, most: int) -
     crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 56  # type: ignore[attr-defined]
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     small = {"size": "x-small"} if max(map(len, labels)) > _LONGEST // 2 else {}
-    axis.set_ticks(places, labels, **(PLAIN | slant | small))
+    style: dict[str, Any] = PLAIN | slant | small
+    axis.set_ticks(places, labels, **style)
 
 
 def add_legend(ax: Axes, entries: Iterable[tuple[Artist, str]], **options: Any) -> None:

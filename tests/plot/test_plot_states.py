@@ -138,7 +138,7 @@ def test_a_grid_that_does_not_fit_is_refused(shape, options, message):
 def test_other_kinds_of_result():
     forest = tab.problems.forest(discount=0.9)
     average = tab.mdp.average_reward(forest)
-    limited = tab.mdp.constrained(forest, np.ones((1, 3, 2)), [100.0])
+    limited = tab.mdp.constrained(forest, np.ones((3, 2, 1)), [100.0])
     game = tab.solve(tab.problems.soccer(rows=1, columns=3))
     run = tab.learn.train(jax.random.key(0), tab.learn.QLearning(), forest, steps=100)
     evaluation = tab.evaluate(forest, [0, 1, 0])
