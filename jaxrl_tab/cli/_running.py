@@ -129,6 +129,7 @@ def _write(report: Report, output: Output) -> None:
     try:
         if output.file is not None:
             tab.save(output.file, report.result, **report.saving)
+            report.facts["saved"] = str(output.file)
         if output.plot is not None and report.draw is not None:
             from matplotlib.figure import Figure
 
@@ -148,6 +149,7 @@ def _shortfalls() -> Iterator[list[str]]:
         if issubclass(category, tab.ConvergenceWarning):
             text = str(message).replace("time_limit", "--time-limit").replace(" tol", " --tol")
             wider = "use " if jnp.result_type(float) == np.float64 else "drop --float32, or use "
+            text = text.replace("mark its end with terminal=", "give it a terminal state")
             found.append(text.replace("use float64, ", wider))
         else:
             typer.echo(f"warning: {plain(str(message))}", err=True)

@@ -37,7 +37,11 @@ def _by_state(source: Source, planning: Planning, output: Output) -> Report:
     timed = isinstance(model, tab.TimeVarying)
     batch = model.stages.batch_shape[:-1] if timed else model.batch_shape
     formats = (".npz", ".csv", ".json") if is_mdp else (".npz",)
-    output.require("this model", *formats, drawn=is_mdp and not batch)
+    output.require(
+        "a batch" if batch else "an MDP" if is_mdp else "a stochastic game",
+        *formats,
+        drawn=is_mdp and not batch,
+    )
     solution = tab.solve(model, horizon=planning.horizon, tol=planning.tol)
     facts = {"error bound": _rounded(np.max(solution.error_bound), decimal.ROUND_CEILING, 2)}
     report = Report({**facts, "status": status_of(solution)}, result=solution)

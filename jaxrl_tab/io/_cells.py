@@ -5,7 +5,7 @@ import io
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -17,6 +17,8 @@ MOST_ROWS = 10_000_000
 _LINES_ABOVE = 100
 _HEADINGS = re.compile(r"(?i)(?:state|action|prob|reward).*(?:state|action|prob|reward)")
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
+_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}(?:\.\d+)?\s*")
+_PLAIN = re.compile(r"[\d\s.eE+-]+")
 _NEGATIVE = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
 
 
@@ -59,9 +61,12 @@ def csv_cells(content: bytes) -> Cells:
     pick, cells, number = operator.itemgetter(*places), list[str](), first
     # A number with a bare comma spills its digits into the next column, and lengthens the row.
     spills = [i + 1 for i in places[3:] if i + 1 not in places]
+    commas = spills and reader.dialect.delimiter == ","
+    lines, doubtful, unlike = reader.line_num, list[int](), False
     try:
         for number, row in enumerate(reader, first + 1):
             if len(row) < width:
+                unlike = unlike or any(row)
                 row += [""] * width
             elif len(row) > width and (
                 "".join(row[width:]).strip() or any(row[i].isdigit() for i in spills)
@@ -70,13 +75,34 @@ def csv_cells(content: bytes) -> Cells:
                     f"row {number}: it has {len(row)} cells, but the header has {width}; "
                     "put quotes around a name or number that holds the separator"
                 )
+            elif commas and any(_THOUSANDS.fullmatch(",".join(row[i - 1 : i + 1])) for i in spills):
+                doubtful.append(number)
+            elif commas and any(
+                x.strip() and not _PLAIN.fullmatch(x) for i in spills for x in row[i : i + 1]
+            ):
+                unlike = True
+            if reader.line_num - lines > 1 and _holds_a_row(row, reader.dialect.delimiter):
+                raise FormatError(
+                    f"row {number}: a quote opens a cell that swallows the rows below"
+                )
+            lines = reader.line_num
             cells += pick(row)
     except csv.Error as error:
         raise FormatError(f"row {number + 1}: a quote is out of place ({error})") from None
+    if doubtful and unlike:  # The next column is not one of numbers.
+        raise FormatError(
+            f"row {doubtful[0]}: a number such as 1,250 may have spilled into the next column; "
+            "put quotes around it, or drop its comma"
+        )
     columns = [cells[i :: len(COLUMNS)] for i in range(len(COLUMNS))]
     if "'" in text:
         columns = [[_unguarded(x) if "'" in x else x for x in column] for column in columns]
     return Cells(columns, np.arange(first + 1, number + 1))
+
+
+def _holds_a_row(row: list[str], separator: str) -> bool:
+    below = (line for cell in row for line in cell.split("\n")[1:])
+    return any(line.count(separator) >= len(COLUMNS) - 1 for line in below)
 
 
 def check_rows(count: int) -> None:
@@ -84,7 +110,7 @@ def check_rows(count: int) -> None:
         raise FormatError(f"the table has {count:,} rows, and the limit is {MOST_ROWS:,}")
 
 
-def _header(text: str) -> tuple[int, list[str], Iterator[list[str]]]:
+def _header(text: str) -> tuple[int, list[str], Any]:
     """The first row that names all the columns: its number and cells, and the rows below it."""
     source, start = io.BytesIO(text.encode()), 0
     lines, complaints = map(bytes.decode, source), []

@@ -92,6 +92,19 @@ def check_unentered(
     return None
 
 
+def check_actions(cells: Cells, rows: np.ndarray, names: Sequence[str], action: np.ndarray) -> None:
+    """Two spellings of one action would be two actions."""
+    seen: dict[str | float, int] = {}
+    for i, name in enumerate(names):
+        if (twin := seen.setdefault(_loosely(name), i)) != i:
+            first, second = (cells.rows[rows[(action == x).argmax()]] for x in (twin, i))
+            return _warn(
+                f"{names[twin]!r} in row {first} and {name!r} in row {second} are taken as "
+                "different actions"
+            )
+    return None
+
+
 def _loosely(name: str) -> str | float:
     return float(name) if _NUMBER.fullmatch(name) else re.sub(r"[\s_]", "", name.casefold())
 

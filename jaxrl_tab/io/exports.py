@@ -130,6 +130,11 @@ def _by_state(x: Any, names: Names, model: Any) -> tuple[tuple[int, ...], Column
     )
     shape = next(iter(worth.values())).shape
     timed = len(shape) - x.status.ndim == 2
+    if (
+        model is not None
+        and (getattr(getattr(model, "stages", model), "names", names) or names) != names
+    ):
+        raise ValueError("model is not the one that was solved: its names differ, or their order")
     acting = ~_terminal(model, (*shape[:-2], shape[-2] - 1, shape[-1]) if timed else shape, timed)
 
     def shown(table: np.ndarray, missing: Any) -> np.ndarray:

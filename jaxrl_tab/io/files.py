@@ -147,7 +147,10 @@ def _format_of(path: Path) -> _Format:
     if path.suffix.lower() == ".json":
         raise ValueError(f"{path}: .json is only written; to load a solution, save it as .npz")
     if path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"the suffix of {path.name!r} names no known format; {_supported()}")
+        raise ValueError(
+            f"the suffix of {path.name!r} names no known format, which are {', '.join(SUFFIXES)}; "
+            "save a spreadsheet as .csv"
+        )
     return _FORMATS[path.suffix.lower()]
 
 

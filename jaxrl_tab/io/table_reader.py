@@ -9,7 +9,14 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrl_tab._core.precision import requested_dtype
 from jaxrl_tab.io._amounts import amounts, is_empty
 from jaxrl_tab.io._cells import COLUMNS, Cells, csv_cells, frame_cells
-from jaxrl_tab.io._labels import START, TERMINAL, check_rowless, check_unentered, numbered
+from jaxrl_tab.io._labels import (
+    START,
+    TERMINAL,
+    check_actions,
+    check_rowless,
+    check_unentered,
+    numbered,
+)
 from jaxrl_tab.io._text import FormatError
 from jaxrl_tab.models.mass import MASS_TOLERANCE
 from jaxrl_tab.models.mdp import MDP
@@ -74,6 +81,7 @@ def _model(cells: Cells, discount: ArrayLike, dtype: np.dtype) -> MDP | SparseMD
     chance, reward = amounts(cells, np.stack([moves | starts, moves]), dtype)
     used, action = np.unique(action[moves], return_inverse=True)
     actions = [actions[i] for i in used]
+    check_actions(cells, np.flatnonzero(moves), actions, action)
     pair = state[moves] * len(actions) + action
     dense = _fits_dense(pair, states, actions)
     legal = np.zeros((len(states), len(actions)), bool)
@@ -188,7 +196,9 @@ def _arrays(moves: _Moves, states: int, actions: int, dense: bool, dtype: Any) -
         fields["successors"] = spread(successor, np.int32)
     rewards[pair] = reward
     if (rewards[pair] != reward).any():
-        # Averaging the differences leaves a lone reward exactly as it is.
-        shift = np.bincount(same, chance * (reward - reward[first][same])) / mass
-        fields["transition_rewards"], rewards = spread(reward[first] + shift), 0 * abs(rewards)
+        # With the mean in `rewards`, that field alone gives the right values, and can be scaled.
+        rewards = np.bincount(pair, chance * reward, len(rewards)).astype(dtype)
+        fields["transition_rewards"] = spread(
+            np.bincount(same, chance * reward) / mass - rewards[pair[first]]
+        )
     return fields | {"rewards": rewards.reshape(states, actions).astype(dtype)}

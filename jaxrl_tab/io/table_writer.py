@@ -45,7 +45,7 @@ def write_table(model: MDP | SparseMDP | OperatorMDP) -> bytes:
     successor = x.successors[possible] if isinstance(x, SparseMDP) else outcome
     paid = x.rewards[state, action]
     if x.transition_rewards is not None:
-        paid = paid + x.transition_rewards[possible]
+        paid = _sum_as_typed(paid, x.transition_rewards[possible])
 
     moves = _rows(
         states[state], actions[action], states[successor], *map(written, (chances[possible], paid))
@@ -56,6 +56,16 @@ def write_table(model: MDP | SparseMDP | OperatorMDP) -> bytes:
     if starts.size:
         rows = np.hstack([rows, _rows(states[starts], START, "", written(x.initial[starts]), "")])
     return csv_bytes(dict(zip(COLUMNS, rows.tolist(), strict=True)))
+
+
+def _sum_as_typed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The sums, each with as few digits as the rounding of its terms allows."""
+    total, kind = first.astype(float) + second, np.finfo(second.dtype)
+    size = np.maximum(np.maximum(abs(first), abs(second)), kind.tiny**0.5).astype(float)
+    scale = 10 ** (kind.precision - 1 - np.floor(np.log10(size)))
+    short = np.rint(total * scale) / scale
+    plain = (abs(short - total) <= kind.eps * size) & (first != 0) & (second != 0)
+    return np.where(plain, short, total).astype(second.dtype)
 
 
 def _rows(*columns: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ from jaxrl_tab.learn._parts import Part
 from jaxrl_tab.learn._settings import Settings, setting
 from jaxrl_tab.learn.control import QLearning
 from jaxrl_tab.learn.exploration import Choice, EpsilonGreedy, Exploration, Outlook, check_rule
-from jaxrl_tab.learn.protocol import Agent, Task, Transition
+from jaxrl_tab.learn.protocol import Agent, Task, Transition, masked
 from jaxrl_tab.learn.tabular import Table, TabularAgent
 from jaxrl_tab.learn.voting import rule_named, tally
 from jaxrl_tab.models.faults import Fault
@@ -68,6 +68,7 @@ class Modules(NamedTuple):
     """That of each goal's learner, whose rows are those of its view."""
     tries: Array
     outlook: Outlook
+    legal: Array
 
 
 class ModularLearning(Agent):
@@ -100,7 +101,9 @@ class ModularLearning(Agent):
     def init(self, key: Array, task: Task) -> Modules:
         keys = jax.random.split(key, len(self.goals))
         tables = tuple(self.learner.init(x, _own(task)) for x in keys)
-        return Modules(tables, jnp.zeros(task.shape, jnp.int32), Outlook.of(task))
+        legal = jnp.ones(task.shape, bool) if task.legal is None else jnp.asarray(task.legal)
+        legal |= ~legal.any(1, keepdims=True)
+        return Modules(tables, jnp.zeros(task.shape, jnp.int32), Outlook.of(task), legal)
 
     def act(
         self, state: Modules, key: Array, observation: Any, legal: Array | None = None
@@ -118,11 +121,14 @@ class ModularLearning(Agent):
         )
         pair = step.observation, step.action
         pair, tries = _tables.after_reading((pair, _tables.entry(state.tries, pair)))
-        return Modules(tables, _tables.put(state.tries, pair, tries + 1), state.outlook.older())
+        tries = _tables.put(state.tries, pair, tries + 1)
+        return Modules(tables, tries, state.outlook.older(), state.legal)
 
     def module_values(self, state: Modules) -> Array:
-        """`[..., K, S, A]` of one run or a batch. Those of illegal actions mean nothing."""
+        """`[..., K, S, A]` of one run or a batch. Those of illegal actions are -inf."""
+        return masked(self._by_state(state), state.legal[..., None, :, :])
 
+    def _by_state(self, state: Modules) -> Array:
         def by_state(goal: Goal, table: Array) -> Array:
             if goal.view is None:
                 return table
@@ -134,7 +140,7 @@ class ModularLearning(Agent):
 
     def learned_policy(self, state: Modules, legal: Array | None = None) -> Array:
         legal = jnp.ones(state.tries.shape, bool) if legal is None else legal
-        return tally(rule_named(self.rule), jnp.unstack(self.module_values(state)), legal).policy
+        return tally(rule_named(self.rule), jnp.unstack(self._by_state(state)), legal).policy
 
     def faults(self, task: Task) -> list[Fault]:
         last = task.shape[0] - 1

@@ -218,7 +218,7 @@ def test_what_a_file_cannot_hold_is_refused(path, changes, message):
 
 def test_unknown_suffixes_and_objects_are_told_what_is_supported(path):
     game = tab.NormalFormGame(([1, 2],))
-    with pytest.raises(ValueError, match=r"'game.efg'.*\.nfg for a NormalFormGame"):
+    with pytest.raises(ValueError, match=r"'game.efg'.*\.nfg"):
         tab.load(path.with_suffix(".efg"))
     with pytest.raises(TypeError, match=r"a str as.*\.nfg for a NormalFormGame"):
         tab.save(path, "text")

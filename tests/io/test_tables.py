@@ -62,7 +62,8 @@ def test_the_clean_file(read):
         [[0.75, 0.25, 0], [0, 0, 0]],
         [[0, 0.5, 0.5], [1, 0, 0]],
     ]
-    assert mdp.transition_rewards[:2, 0].tolist() == [[1200.5, 4, 0], [0, 1, -2.5]]
+    assert mdp.rewards[:2, 0].tolist() == [901.375, -0.75]
+    assert mdp.transition_rewards[:2, 0].tolist() == [[299.125, -897.375, 0], [0, 1.75, -1.75]]
     assert mdp.legal[:2].tolist() == [[True, False], [True, True]]
     assert (mdp.terminal.tolist(), mdp.terminal_values.tolist()) == ([0, 0, 1], [0, 0, 7])
     with pytest.raises(ValueError, match="holds no discount"):
@@ -301,3 +302,23 @@ def test_a_discount_replaces_that_of_any_model(tmp_path):
     tab.save(path, tab.problems.chicken())
     with pytest.raises(ValueError, match="NormalFormGame, which has no discount"):
         tab.load(path, discount=0.25)
+
+
+def test_slips_beside_a_column_of_notes_are_caught(read):
+    noted = HEADER.strip() + ",note\n"
+    with pytest.raises(ValueError, match="row 2: a quote opens a cell that swallows"):
+        read(noted + 'a,x,a,1,5,"\na,y,a,1,9,"\n')
+    with pytest.raises(ValueError, match=r"row 2: .* may have spilled"):
+        read(noted + "a,x,a,1,1,250\na,y,a,1,900,ok\n")
+    assert read(noted + "a,x,a,1,1,250\na,y,a,1,900,7\n").rewards.tolist() == [[1, 900]]
+    with pytest.warns(UserWarning, match="'x' in row 2 and 'X' in row 3"):
+        read(HEADER + "a,x,a,1,5\na,X,a,1,9\n")
+
+
+def test_rewards_are_saved_as_they_were_typed(read, tmp_path):
+    text = HEADER + "a,x,a,0.3,0.1\na,x,b,0.7,12.7\nb,x,b,1,3\n"
+    tab.save(tmp_path / "again.csv", read(text))
+    saved = pd.read_csv(tmp_path / "again.csv")
+    assert saved.reward.tolist() == [0.1, 12.7, 3]
+    with pytest.raises(ValueError, match="its names differ"):
+        tab.to_frame(tab.solve(read(text)), model=read(text.replace("b,", "c,")))
