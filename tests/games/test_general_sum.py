@@ -39,6 +39,7 @@ def team_values(transitions, rewards):
 
 
 @pytest.mark.parametrize("stage", ["friend", "foe", "coco"])
+@pytest.mark.exhaustive
 def test_solvers_that_contract_reach_their_known_values(stage):
     game = random_game()
     transitions, (first, second) = in_float64(game)
@@ -55,6 +56,7 @@ def test_solvers_that_contract_reach_their_known_values(stage):
     np.testing.assert_allclose(solution.values, expected, atol=solution.error_bound + 3e-5)
 
 
+@pytest.mark.exhaustive
 def test_correlated_play_on_the_chicken_grid_is_obeyed_and_earns_its_values():
     game = tab.problems.chicken_grid()
     solution = tab.solve(game, stage="correlated", horizon=5)

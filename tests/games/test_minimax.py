@@ -75,6 +75,7 @@ def test_ties_with_and_without_noise(dtype, allowed):
 
 
 @pytest.mark.parametrize(("tuning", "shape"), [("cpu", (3, 70, 45)), ("accelerator", (4, 3, 9))])
+@pytest.mark.exhaustive
 def test_other_layouts_against_a_linear_program(tuning, shape):
     payoffs = np.random.default_rng(2).normal(size=shape).astype(np.float32)
     with support.tuned_for(tuning) as jit:

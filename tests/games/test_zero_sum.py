@@ -36,6 +36,7 @@ def test_the_bound_holds_at_every_step_and_short_solves_resume():
         assert solve(games, 1000, done.values).steps[:3].max() <= 2
 
 
+@pytest.mark.exhaustive
 def test_hard_games_in_float64_on_compressed_rows(x64):
     games = random_games(0, 50, DISCOUNTS[1:], np.float64)
     solution = tab.solve(games)

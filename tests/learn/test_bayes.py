@@ -101,6 +101,7 @@ def test_beetle_finds_the_bayes_optimal_value_of_an_unknown_arm():
         assert plan.agent.act(jnp.array([seen, [0, 0]]), KEY, 0) == arm
 
 
+@pytest.mark.exhaustive
 def test_both_agents_earn_nearly_the_most_on_the_chain():
     chain, keys = tab.problems.five_state_chain(discount=0.95), jax.random.split(KEY, 100)
     prior = slipping([1, 1])

@@ -241,6 +241,7 @@ def soccer_policies(game, steps):
     return [np.stack([x, np.eye(5)[y]]) for x, y in zip(minimax, greedy, strict=True)]
 
 
+@pytest.mark.exhaustive
 def test_on_a_small_field_only_minimax_q_becomes_unexploitable():
     game = tab.problems.soccer(rows=2, columns=2)
     x, y = soccer_policies(game, 100_000)

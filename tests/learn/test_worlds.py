@@ -121,6 +121,7 @@ def test_replaying_a_log_equals_learning_as_it_happens():
     np.testing.assert_array_equal(learn.Task.of(mdp).legal, mdp.live())
 
 
+@pytest.mark.exhaustive
 def test_a_gap_in_a_log_cuts_the_episode():
     log = learn.Transition([0, 2, 1], [0, 0, 0], [0, 0, 0], [1, 1, 0], 0.5)
     agent, task = learn.Sarsa(step_size=1, initial_table=[[0], [8], [100]]), learn.Task(3, 1, 0.5)
@@ -138,6 +139,7 @@ def test_a_gap_in_a_log_cuts_the_episode():
         learn.replay(KEY, agent, task, log._replace(reward=[0, 0]))
 
 
+@pytest.mark.exhaustive
 def test_learning_step_by_step_in_gymnasium():
     env, agent = gymnasium.make("CliffWalking-v1"), learn.QLearning(step_size=1)
     state = agent.init(KEY, learn.Task(env.observation_space.n, env.action_space.n, discount=1))

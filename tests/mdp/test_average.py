@@ -228,6 +228,7 @@ def test_hard_chains_in_float32():
     np.testing.assert_allclose(result.gain[:3], expected, rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_a_long_queue_and_a_chain_that_rounding_cuts_in_two():
     """The far end of a stable queue has probability 1e-35, whichever end comes first."""
     state = np.arange(200)
@@ -242,6 +243,7 @@ def test_a_long_queue_and_a_chain_that_rounding_cuts_in_two():
     assert np.isnan(shares[2]).all()
 
 
+@pytest.mark.exhaustive
 def test_many_classes_and_long_periods():
     states = 20_000
     state = np.arange(states)

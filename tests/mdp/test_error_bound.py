@@ -71,6 +71,7 @@ def test_evaluate(states, deterministic):
     "method", [tab.mdp.value_iteration, tab.mdp.modified_policy_iteration, tab.mdp.policy_iteration]
 )
 @pytest.mark.parametrize("states", [9, 36])
+@pytest.mark.exhaustive
 def test_named_methods(method, states):
     mdps = campaign(states, 3, np.float32, DISCOUNTS[:4])
     assert_good(mdps, jax.jit(method)(mdps))

@@ -92,6 +92,7 @@ def test_nothing_is_as_large_as_states_squared(options):
     assert max(math.prod(map(int, x.split("x")[:-1])) for x in shapes) <= 12 * states
 
 
+@pytest.mark.exhaustive
 def test_savings_against_its_table():
     def model(interest):
         sizes = {"wealth_levels": 9, "income_levels": 4}

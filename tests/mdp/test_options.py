@@ -53,6 +53,7 @@ def test_models_sum_over_every_duration():
     np.testing.assert_array_equal(semi.legal[0], cases[0][1].initiation.T)
 
 
+@pytest.mark.exhaustive
 def test_in_four_rooms_hallways_need_fewer_sweeps_and_change_no_value():
     rooms = tab.problems.four_rooms()
     hallways = tab.problems.hallway_options(rooms)

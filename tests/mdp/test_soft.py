@@ -91,6 +91,7 @@ def test_a_temperature_must_be_positive(temperature):
         tab.solve(tab.problems.forest(discount=0.9), temperature=float(temperature))
 
 
+@pytest.mark.exhaustive
 def test_bus_engine_costs_are_recovered_from_choices(x64):
     def log_policy(costs):
         bus = tab.problems.bus_engine(

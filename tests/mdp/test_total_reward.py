@@ -175,6 +175,7 @@ def test_cycles_of_mixed_rewards_and_an_unreachable_trap():
     np.testing.assert_array_equal(solution.policy[:, 0], [0, -1, 0])
 
 
+@pytest.mark.exhaustive
 def test_a_first_policy_too_slow_to_evaluate():
     # Both actions may advance, but the first drifts back, and takes 9^200 steps to end.
     def step(state, action, event):

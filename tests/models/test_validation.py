@@ -116,5 +116,5 @@ def test_bad_arguments():
         tab.solve(MDP, tol=-1.0)
     with pytest.raises(tab.InvalidModelError, match=r"init must have shape \[\.\.\., S=3\]"):
         tab.solve(MDP, init=np.zeros(4))
-    with pytest.raises(TypeError, match="expected an MDP or a stochastic game, not list"):
+    with pytest.raises(TypeError, match="a POMDP or a stochastic game, not list"):
         tab.solve([MDP])
