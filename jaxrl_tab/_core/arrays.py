@@ -57,6 +57,18 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def one_number(name: str, value: Any) -> float:
+    """A tolerance or limit for work on the host."""
+    if not (isinstance(np.asarray(value)[()], numbers.Real) and value >= 0):
+        raise ValueError(f"{name} must be one number of at least 0, not {value!r}")
+    return float(value)
+
+
+def are_indices(value: Any) -> bool:
+    """Integers are indices, where floats would be probabilities."""
+    return isinstance(value, int) or jnp.issubdtype(getattr(value, "dtype", float), jnp.integer)
+
+
 def check_kind(name: str, array: Any, kind: str) -> None:
     """Refuse what is not an array of this kind: "mask", "indices", "numbers" or "keys"."""
     if kind == "keys":  # `as_keys` has checked them.

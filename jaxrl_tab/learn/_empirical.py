@@ -47,7 +47,7 @@ class Counts(NamedTuple):
                 f"{states} states and {actions} actions are too many to count: S·A·S may be at "
                 f"most {_MOST_ENTRIES:,}. QLearning has no such limit"
             )
-        legal = jnp.ones(task.shape, bool) if task.legal is None else jnp.asarray(task.legal, bool)
+        legal = task.live()
         zeros, discount = jnp.zeros_like(assumed), jnp.asarray(task.discount, task.dtype)
         successors = jnp.zeros((states, actions, states + 1), jnp.int32)
         return cls(successors, zeros, zeros + discount, legal, assumed, enough, discount)

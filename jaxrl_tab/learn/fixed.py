@@ -51,7 +51,7 @@ class Follower(Agent):
     def faults(self, task: Task) -> list[Fault]:
         if self.policy is None:
             return []
-        legal = jnp.ones(task.shape, bool) if task.legal is None else task.legal
+        legal = task.live()
         return list(policy_faults(self.policy, legal, ~legal.any(1)))
 
 

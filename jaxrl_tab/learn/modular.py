@@ -101,7 +101,7 @@ class ModularLearning(Agent):
     def init(self, key: Array, task: Task) -> Modules:
         keys = jax.random.split(key, len(self.goals))
         tables = tuple(self.learner.init(x, _own(task)) for x in keys)
-        legal = jnp.ones(task.shape, bool) if task.legal is None else jnp.asarray(task.legal)
+        legal = task.live()
         legal |= ~legal.any(1, keepdims=True)
         return Modules(tables, jnp.zeros(task.shape, jnp.int32), Outlook.of(task), legal)
 

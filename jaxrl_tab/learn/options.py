@@ -62,7 +62,7 @@ class _OptionLearner(TabularAgent):
 
     def _chances(self, task: Task) -> Array:
         """`[S, K, A]`."""
-        return action_chances(self.options.policy, _live(task), task.dtype).swapaxes(0, 1)
+        return action_chances(self.options.policy, task.live(), task.dtype).swapaxes(0, 1)
 
     def _available(self, observation: Any) -> Array:
         return _tables.row(self.options.initiation.T, observation)
@@ -107,15 +107,11 @@ class _OptionLearner(TabularAgent):
         return jnp.take_along_axis(state.memory[1], best[:, None, None], 1)[:, 0]
 
     def faults(self, task: Task) -> list[Fault]:
-        own, live = self.options, _live(task)
+        own, live = self.options, task.live()
         stuck = live.any(1) & ~own.initiation.any(0)
         message = "no option may begin in {place}; see tab.mdp.with_primitives"
         rules = option_faults(own.initiation, own.policy, own.stopping, live)
         return [*super().faults(task), *rules, Fault(stuck, message, stuck)]
-
-
-def _live(task: Task) -> Array:
-    return jnp.ones(task.shape, bool) if task.legal is None else jnp.asarray(task.legal)
 
 
 class SMDPQLearning(_OptionLearner):

@@ -66,6 +66,10 @@ class Task(Settings):
             raise ValueError("a tabular agent needs numbered observations; give observations=")
         return self.observations, self.actions
 
+    def live(self) -> Array:
+        """`[S, A]` the `legal` actions, or all of them if those are not known."""
+        return jnp.ones(self.shape, bool) if self.legal is None else jnp.asarray(self.legal, bool)
+
     @property
     def horizon(self) -> Array:
         """About how many steps matter: 1/(1-γ), but 30 at most if episodes end or γ is 1."""

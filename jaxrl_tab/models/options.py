@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.arrays import are_indices, as_array
 from jaxrl_tab._core.pytree import pytree
 from jaxrl_tab.models.faults import Fault
 from jaxrl_tab.models.structured import Declared, Structured
@@ -46,12 +46,10 @@ class Options(Structured):
         self.check()
 
     def kinds(self) -> Mapping[str, str]:
-        return {"initiation": "mask"} | (
-            {"policy": "indices"} if _are_integers(self.policy) else {}
-        )
+        return {"initiation": "mask"} | ({"policy": "indices"} if are_indices(self.policy) else {})
 
     def axes(self) -> dict[str, Declared]:
-        policy = _AXES if _are_integers(self.policy) else (*_AXES, "A")
+        policy = _AXES if are_indices(self.policy) else (*_AXES, "A")
         return {"initiation": _AXES, "policy": policy, "stopping": _AXES}
 
     @property
@@ -79,10 +77,6 @@ def option_faults(initiation: Array, policy: Array, stopping: Array, live: Array
 
 def action_chances(policy: Array, live: Array, dtype: DTypeLike) -> Array:
     """`[K, S, A]` normalised probabilities, whatever was given where an option does not act."""
-    if _are_integers(policy):
+    if are_indices(policy):
         return jax.nn.one_hot(policy, live.shape[1], dtype=dtype)
     return jax.vmap(normalised_policy, (0, None))(policy.astype(dtype), live)
-
-
-def _are_integers(array: Array) -> bool:
-    return jnp.issubdtype(getattr(array, "dtype", float), jnp.integer)

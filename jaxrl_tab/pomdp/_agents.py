@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab.models.sampling import Actor, Lottery
-from jaxrl_tab.pomdp._bayes import bayes
 from jaxrl_tab.pomdp._machines import Machine, probabilities
 from jaxrl_tab.pomdp._product import expect
 from jaxrl_tab.pomdp._tables import Tables
@@ -78,7 +77,10 @@ class Believer(NamedTuple):
         return greedy(AlphaVectors(*now), belief)[0]
 
     def update(self, belief: Array, action: Array, observation: Array, uniform: Array) -> Array:
-        updated, chance = bayes(self.model, belief, action, observation)
-        # The true state's probability may have underflowed. Then only the observation is left.
+        # Under `vmap` this is one product of matrices, where indexing first would copy tables.
+        predicted = contract("s,sat->at", belief, self.model.transitions)[action]
         likelihood = self.model.observations[action, :, observation]
-        return jnp.where(chance > 0, updated, likelihood / likelihood.sum())
+        joint = predicted * likelihood
+        # The true state's probability may have underflowed. Then only the observation is left.
+        weights = jnp.where(joint.sum() > 0, joint, likelihood)
+        return weights / weights.sum()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.arrays import are_indices
 from jaxrl_tab._core.status import InvalidModelError
 from jaxrl_tab.mdp._frontend import policy_argument
 from jaxrl_tab.models.faults import Fault, distribution_faults
@@ -42,10 +43,6 @@ class Machine(NamedTuple):
     @property
     def nodes(self) -> int:
         return self.actions.shape[1]
-
-
-def are_indices(array: Array) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.integer)
 
 
 def probabilities(choices: Array, count: int, dtype: Any) -> Array:

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_tab._core.arrays import are_indices
 from jaxrl_tab._core.precision import contract
 from jaxrl_tab.models.pomdp import POMDP
 from jaxrl_tab.models.rows import Operator, Rows, Table
 from jaxrl_tab.models.validation import Prepared, prepare
-from jaxrl_tab.pomdp._machines import Machine, are_indices, probabilities
+from jaxrl_tab.pomdp._machines import Machine, probabilities
 from jaxrl_tab.pomdp._tables import Tables
 
 MOST_DENSE_PAIRS = 64

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import numbers
 import warnings
 from typing import Any
 
@@ -11,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_tab._core.arrays import one_number
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.reports import levels_to_user
 from jaxrl_tab._core.status import ConvergenceWarning, Status
@@ -48,7 +48,7 @@ def solve(
     model = on_host(pomdp, "tab.solve on a POMDP", endless=horizon is None)
     dtype = working_dtype(*jax.tree.leaves(pomdp))
     search = Search(model, horizon, dtype, clock)
-    tol = None if tol is None else _limit("tol", tol)
+    tol = None if tol is None else one_number("tol", tol)
     status, steps = _run(search, dtype, tol, most)
     (vectors, actions), (lower, upper, _) = search.lower.in_full(), _bounds(search, dtype)
     if status != Status.CONVERGED:
@@ -68,11 +68,7 @@ def solve(
 
 
 def _limit(name: str, value: Any) -> float:
-    if value is None:
-        return math.inf
-    if not (isinstance(np.asarray(value)[()], numbers.Real) and value >= 0):
-        raise ValueError(f"{name} must be one number of at least 0, not {value!r}")
-    return float(value)
+    return math.inf if value is None else one_number(name, value)
 
 
 def _run(search: Search, dtype: np.dtype, asked: float | None, most: float) -> tuple[Status, int]:

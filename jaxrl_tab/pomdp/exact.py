@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_tab._core.arrays import as_step_limit, whole_number
+from jaxrl_tab._core.arrays import as_step_limit, one_number, whole_number
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.reports import Report
 from jaxrl_tab._core.status import Status
@@ -65,8 +65,7 @@ def value_iteration(
         19.37 (9, 2)
     """
     model = on_host(pomdp, "pomdp.value_iteration", endless=horizon is None)
-    if tol is not None and not (np.ndim(tol) == 0 and tol >= 0):
-        raise ValueError(f"tol must be one number of at least 0, not {tol!r}")
+    tol = None if tol is None else one_number("tol", tol)
     most = whole_number("max_vectors", max_vectors, least=1)
     dtype = working_dtype(*jax.tree.leaves(pomdp))
     duration = 1 / (1 - model.discount) if model.discount < 1 else math.inf

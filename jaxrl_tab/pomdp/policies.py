@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_tab._core.arrays import as_array
+from jaxrl_tab._core.arrays import are_indices, as_array
 from jaxrl_tab._core.precision import contract, finite
 from jaxrl_tab._core.pytree import STATIC, pytree
 from jaxrl_tab._core.status import InvalidModelError, Judged
@@ -82,10 +82,7 @@ class Controller(Structured):
         self.check()
 
     def kinds(self) -> Mapping[str, str]:
-        def is_integer(x: Any) -> bool:
-            return isinstance(x, int) or jnp.issubdtype(getattr(x, "dtype", float), jnp.integer)
-
-        return {field: "indices" for field in _CONTROLLER if is_integer(vars(self)[field])}
+        return {field: "indices" for field in _CONTROLLER if are_indices(vars(self)[field])}
 
     def axes(self) -> dict[str, Declared]:
         return {x: axes[:-1] if x in self.kinds() else axes for x, axes in _CONTROLLER.items()}

@@ -80,7 +80,7 @@ def policy_faults(behaviour: Policy, target: Policy, task: Task) -> list[Fault]:
     faults = or_uniform(behaviour).faults(task)
     if target is None or task.observations is None:
         return faults + or_uniform(target).faults(task)
-    legal = jnp.ones(task.shape, bool) if task.legal is None else task.legal
+    legal = task.live()
     states = jnp.arange(task.observations, dtype=jnp.int32)
     wanted, taken = (jax.vmap(or_uniform(x).chances)(states, legal) for x in (target, behaviour))
     message = "the target takes {place}, which the behaviour never does"

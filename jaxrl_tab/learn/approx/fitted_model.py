@@ -56,7 +56,7 @@ def _fit_model(world: LoggedWorld, fitting: Fitting) -> tuple[MDP, int]:
     unknown = (chances == 0).all(2)
     chances = chances.at[..., -1].add(unknown.astype(task.dtype))
     chances = jax.vmap(jax.vmap(_nearest_distribution))(chances)
-    legal = jnp.ones(task.shape, bool) if task.legal is None else task.legal
+    legal = task.live()
     ended = ~legal.any(1)
     mdp = with_end(chances, task.discount, ended, rewards=rewards, legal=legal | ended[:, None])
     return mdp, Status.CONVERGED.value

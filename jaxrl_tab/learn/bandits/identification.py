@@ -49,7 +49,7 @@ class Identifier(BoundedAgent):
         return state.memory.pulls
 
     def init(self, key: Array, task: Task) -> Table:
-        legal = jnp.ones(task.shape, bool) if task.legal is None else jnp.asarray(task.legal, bool)
+        legal = task.live()
         return (
             super()
             .init(key, task)

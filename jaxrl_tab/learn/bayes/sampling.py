@@ -47,7 +47,7 @@ class PosteriorSampling(Knowing, Agent):
     period: Any = setting(None, low=1)
 
     def init(self, key: Array, task: Task) -> Guess:
-        live = jnp.ones(task.shape, bool) if task.legal is None else jnp.asarray(task.legal)
+        live = task.live()
         period = task.horizon if self.period is None else self.period
         state = Guess(
             jnp.zeros(self.prior.counts.shape, jnp.int32),

@@ -141,4 +141,4 @@ def as_rollout(given: Any) -> Uniform:
 def _legal(task: Task) -> Array:
     if task.observations is None:
         raise ValueError("a table or Options as the rollout needs numbered observations")
-    return jnp.ones(task.shape, bool) if task.legal is None else task.legal
+    return task.live()

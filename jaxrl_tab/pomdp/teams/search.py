@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_tab._core.arrays import as_step_limit, whole_number
+from jaxrl_tab._core.arrays import as_step_limit, one_number, whole_number
 from jaxrl_tab._core.precision import working_dtype
 from jaxrl_tab._core.status import Status
 from jaxrl_tab.models.decpomdp import DecPOMDP
-from jaxrl_tab.models.tasks import Task, run
+from jaxrl_tab.models.tasks import check_values
 from jaxrl_tab.pomdp._tables import Tables, on_host
 from jaxrl_tab.pomdp.teams._budget import Budget, check_table
 from jaxrl_tab.pomdp.teams._clusters import clustered
@@ -58,13 +58,13 @@ def solve(
     if model.batch_shape:
         raise ValueError(f"tab.solve takes one DecPOMDP, not a batch; {_TRACED}")
     for name, number in (("tol", tol), ("time_limit", time_limit)):
-        if number is not None and not (np.ndim(number) == 0 and number >= 0):
-            raise ValueError(f"{name} must be one number of at least 0, not {number!r}")
+        if number is not None:
+            one_number(name, number)
     steps = _STEPS if time_limit is None else math.inf
     if max_steps is not None:
         steps = whole_number("max_steps", as_step_limit(max_steps), 0)
     check_table(num_histories(max(model.num_observations), horizon))
-    run(Task(_nothing), model=model)  # Its messages name each agent's action.
+    check_values(model)  # Its messages name each agent's action.
     joint = on_host(model.joint(), "tab.solve", endless=False)
     dtype = working_dtype(*jax.tree.leaves(model))
     budget = Budget(steps, math.inf if time_limit is None else time_limit)
@@ -82,10 +82,6 @@ def solve(
         steps=jnp.asarray(np.int32(min(budget.steps, 2**31 - 1))),
         status=jnp.asarray(np.int8(Status.CONVERGED)),
     )
-
-
-def _nothing(model: DecPOMDP) -> None:
-    """Only the checks around it are wanted."""
 
 
 class _Decision(NamedTuple):
