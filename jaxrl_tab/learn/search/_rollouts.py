@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,7 +20,7 @@ from jaxrl_tab.learn._tables import row
 from jaxrl_tab.learn._worlds.base import World
 from jaxrl_tab.learn.protocol import Task
 from jaxrl_tab.models.faults import Fault
-from jaxrl_tab.models.options import Options
+from jaxrl_tab.models.options import Options, option_faults
 from jaxrl_tab.models.sampling import Actor, Flat, Lottery
 from jaxrl_tab.models.validation import policy_faults
 
@@ -101,11 +100,8 @@ class Chained(Table):
     stopping: Any = setting(axes=("option", "S"), low=0, high=1)
 
     def faults(self, task: Task) -> list[Fault]:
-        legal = _legal(task)
-        unused = ~(self.initiation | (self.stopping < 1)) | ~legal.any(1)[None]
-        found = jax.vmap(lambda x, y: list(policy_faults(x, legal, y)))(self.policy, unused)
-        axes = ("option", "S", "A")
-        return [dataclasses.replace(x, axes=axes).about("the rollout") for x in found]
+        found = option_faults(self.initiation, self.policy, self.stopping, _legal(task))
+        return [x.about("the rollout") for x in found]
 
     def prepared(self, world: World) -> Policy:
         dtype, wander = world.task.dtype, Uniform().prepared(world)
